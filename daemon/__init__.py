@@ -1,0 +1,1 @@
+"""The engine that joins streams to the model, and the programs that run it."""

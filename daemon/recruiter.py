@@ -1,0 +1,89 @@
+"""Decides when there is enough unexplained data, over all streams, to train a challenger.
+
+Episodes that move alike are pooled, so many streams in one regime give one job, and a regime that is too short to
+learn in one visit is learned over several.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import count
+
+from msgode.daemon.episode import Episode
+from msgode.model.window import Window
+
+MAX_JOBS = 16
+SHELF = 64
+MAX_DOUBLINGS = 8
+_SEEDS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    number: int
+    runs: list[Window]
+
+
+class Recruiter:
+    def __init__(self, min_frames: int) -> None:
+        self._min_frames = min_frames
+        self._shelf: deque[Episode] = deque(maxlen=SHELF)
+        """Closed episodes that no mode explained."""
+        self._pending: dict[int, list[Episode]] = {}
+        self._setbacks: deque[Episode] = deque(maxlen=SHELF)
+        """One entry per challenger that gave no new mode. Each doubles the data that its like must wait for."""
+        self._numbers = count()
+
+    @property
+    def pending(self) -> int:
+        return len(self._pending)
+
+    def shelve(self, episode: Episode) -> None:
+        if episode.sure and not episode.explained:
+            self._shelf.append(episode)
+
+    def forget(self, stream: str) -> None:
+        self._keep_shelved(lambda episode: episode.stream != stream)
+
+    def recruit(self, running: Iterable[Episode]) -> tuple[Job, list[Episode]] | None:
+        """A job and the episodes that it came from, the longest first."""
+        waiting = [episode for episode in (*self._shelf, *running) if episode.sure and not episode.explained]
+        if self.pending >= MAX_JOBS or sum(episode.sure for episode in waiting) < self._min_frames:
+            return None
+        for _ in range(_SEEDS):
+            if not waiting:
+                break
+            seed = max(waiting, key=lambda episode: episode.fresh)
+            group = [episode for episode in waiting if seed.alike(episode)]
+            grouped = set(group)
+            waiting = [episode for episode in waiting if episode not in grouped]
+            if self._ripe(seed, group):
+                runs: list[Window] = []
+                for episode in group:
+                    if sum(map(len, runs)) < 8 * self._min_frames:
+                        runs += episode.take()
+                self._keep_shelved(lambda episode: episode.held > 0)
+                job = Job(next(self._numbers), runs)
+                self._pending[job.number] = members = [seed, *(episode for episode in group if episode is not seed)]
+                return job, members
+        return None
+
+    def settle(self, job: int, *, created: bool) -> list[Episode]:
+        """Forget a job that has ended, and return its episodes."""
+        members = self._pending.pop(job)
+        if created:
+            self._keep_shelved(lambda episode: not members[0].alike(episode))
+        else:
+            self._setbacks.append(members[0])
+        return members
+
+    def _keep_shelved(self, wanted: Callable[[Episode], bool]) -> None:
+        self._shelf = deque(filter(wanted, self._shelf), SHELF)
+
+    def _ripe(self, seed: Episode, group: list[Episode]) -> bool:
+        if sum(episode.sure for episode in group) < self._min_frames:
+            return False
+        if any(seed.alike(members[0]) for members in self._pending.values()):
+            return False
+        doublings = min(sum(map(seed.alike, self._setbacks)), MAX_DOUBLINGS)
+        return sum(episode.fresh for episode in group) >= self._min_frames * 2**doublings

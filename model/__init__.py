@@ -1,0 +1,1 @@
+"""MS-GODE and the statistics around it. Nothing here does I/O."""

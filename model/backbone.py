@@ -1,0 +1,120 @@
+"""The frozen weights that all modes share, and the layers that a mask turns them into."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from msgode.model.batch import SAMPLES
+from msgode.model.window import Floats
+
+EMBEDDING = 8
+FREQUENCIES = 4
+OUTPUT_LAYERS = ("posterior", "velocity", "residual")
+
+
+@dataclass(frozen=True, slots=True)
+class Backbone:
+    """The network's sizes. They determine every frozen weight, so weights are never stored."""
+
+    features: int
+    kinds: int = 1
+    """Kinds of edge with a message function of their own."""
+    width: int = 96
+    token: int = 24
+    message: int = 48
+    latent: int = 16
+    solver_step: float = 3.0
+    """Frames per step of the ODE solver."""
+    seed: int = 0
+
+    def layers(self) -> dict[str, tuple[int, int]]:
+        """Inputs and outputs of each layer, in the order of the mask's bits."""
+        features, width, token, state = self.features, self.width, self.token, self.features + self.latent
+        field = width + 2 * self.kinds * self.message
+        return {
+            "token": (4 * features + 2 * FREQUENCIES, token),
+            "attention": (token, 3 * token),
+            "average": (token, token),
+            "history": ((3 * SAMPLES + 1) * features + token + EMBEDDING, width),
+            "encoded": (width, width),
+            "posterior": (width, features + 2 * self.latent),
+            "identity": (EMBEDDING, field),
+            "field": (state, field),
+            "received": (self.message, width),
+            "update": (width, width),
+            "velocity": (width, state),
+            "decoded": (state, 2 * self.latent),
+            "residual": (2 * self.latent, features),
+        }
+
+    @property
+    def units(self) -> int:
+        return sum(outputs for _, outputs in self.layers().values())
+
+    @property
+    def size(self) -> int:
+        return sum(inputs * outputs for inputs, outputs in self.layers().values())
+
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr(self.layers()).encode())
+        digest.update(frozen_weights(self).tobytes())
+        return digest.hexdigest()[:16]
+
+
+@cache
+def frozen_weights(backbone: Backbone) -> Floats:
+    """Every weight, flat and read-only: a constant per layer, with signs from a hash.
+
+    A hash gives the same bits on every machine, which random generators do not promise. The constant is Kaiming's
+    for a layer that keeps half its weights.
+    """
+    layers = []
+    for name, (inputs, outputs) in backbone.layers().items():
+        count = inputs * outputs
+        noise = hashlib.shake_256(f"{backbone.seed}/{name}/{inputs}x{outputs}".encode()).digest(count // 8 + 1)
+        signs = np.unpackbits(np.frombuffer(noise, np.uint8), count=count) * 2.0 - 1
+        layers.append(signs * 2 / np.sqrt(inputs))
+    weights = np.concatenate(layers).astype("<f4")
+    weights.flags.writeable = False
+    return weights
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """One linear map per mode: [P, rows, inputs] to [P, rows, outputs]."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, rows, self.weight)
+
+
+Layers = Mapping[str, Layer]
+
+
+def masked_layers(backbone: Backbone, kept: Tensor, gains: Tensor, biases: Tensor) -> Layers:
+    """Cut `kept` [P, size], the frozen weights times their masks (eq. 1), into layers.
+
+    `gains` and `biases` [P, units] are the modes' dense parts.
+    """
+    shapes = backbone.layers()
+    units = [outputs for _, outputs in shapes.values()]
+    parts = zip(
+        shapes.items(),
+        torch.split(kept, [inputs * outputs for inputs, outputs in shapes.values()], dim=1),
+        torch.split(gains[:, None], units, dim=2),
+        torch.split(biases[:, None], units, dim=2),
+        strict=True,
+    )
+    # Small outputs make the untrained network repeat the last value, which training then only has to improve.
+    return {
+        name: Layer(weight.view(-1, *shape) * (gain * 0.05 if name in OUTPUT_LAYERS else gain), bias * 0.1)
+        for (name, shape), weight, gain, bias in parts
+    }

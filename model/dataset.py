@@ -1,0 +1,131 @@
+"""Training data: runs of one regime, split in time, cropped at random, and described for the network."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from msgode.model.batch import SAMPLES, Batch, against
+from msgode.model.missing import observed_mean, observed_variance
+from msgode.model.mode import Probe
+from msgode.model.window import Floats, Window
+
+HELD_OUT = 0.2
+MAX_KINDS = 4
+SHORTEST_RUN = 4
+
+
+class TooLittleDataError(ValueError):
+    """The runs cannot fill both a training set and a held-out set."""
+
+
+def split(runs: Sequence[Window]) -> tuple[list[Window], list[Window]]:
+    """The earlier frames to train on, and the last fifth to check on. No frame is in both."""
+    runs = [run for run in runs if _usable(run)]
+    left = round((1 - HELD_OUT) * sum(map(len, runs)))
+    training, held_out = [], []
+    for run in runs:
+        cut = min(max(left, 0), len(run))
+        if len(runs) >= 1 / HELD_OUT and min(cut, len(run) - cut) < 4 * SAMPLES:
+            cut = len(run) if 2 * cut > len(run) else 0
+        training.append(run[:cut])
+        held_out.append(run[cut:])
+        left -= len(run)
+    training, held_out = list(filter(_usable, training)), list(filter(_usable, held_out))
+    if not training or not held_out:
+        raise TooLittleDataError(
+            f"{sum(map(len, runs))} frames in runs of at least {SHORTEST_RUN} are too few to train and check a mode"
+        )
+    return training, held_out
+
+
+def _usable(run: Window) -> bool:
+    return int((~np.isnan(run.values)).any((1, 2)).sum()) >= SHORTEST_RUN
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """What a mode must know of its data before training starts. The fields are those of `Parameters`."""
+
+    centre: Floats
+    scale: Floats
+    nodes: tuple[str, ...] | None
+    kinds: tuple[str, ...]
+    step: float
+
+
+def describe(runs: Sequence[Window], *, same_nodes: bool) -> Description:
+    named = same_nodes and _nodes_differ(runs)
+    shape = (-1, len(runs[0].nodes) if named else 1, runs[0].features)
+    values = np.concatenate([run.values.reshape(shape) for run in runs])
+    centre = np.nan_to_num(observed_mean(values, 0))
+    scale = np.sqrt(np.nan_to_num(observed_variance(values)))
+    # A constant channel has no scale of its own, only rounding noise.
+    scale = np.where(scale > 1e-12 * np.abs(centre), scale, np.where(centre == 0, 1, np.abs(centre) * 1e-3))
+    graphs = {id(edges): edges for run in runs for edges in run.edges}.values()
+    kinds = Counter(kind for edges in graphs for _, _, kind in edges or ())
+    return Description(
+        centre,
+        scale,
+        runs[0].nodes if named else None,
+        tuple(sorted(kinds, key=lambda kind: (-kinds[kind], kind))[:MAX_KINDS]) or ("",),
+        float(np.median([run.step for run in runs])),
+    )
+
+
+def _nodes_differ(runs: Sequence[Window]) -> bool:
+    """Whether a node's name says much about its level, range or pace. A few runs cannot show that it does not."""
+    if len(runs) < 4:
+        return True
+    for statistic in (
+        lambda values: observed_mean(values, 0),
+        lambda values: np.log(observed_variance(values) + 1e-30),
+        lambda values: np.log(observed_mean(np.diff(values, axis=0) ** 2, 0) + 1e-30),
+    ):
+        table = np.stack([statistic(run.values) for run in runs])  # type: ignore[no-untyped-call]
+        between = np.nan_to_num(observed_variance(observed_mean(table, 0)))
+        within = np.nan_to_num(observed_mean(observed_variance(table), 0))
+        if (between > within * (0.3 + 5 / len(runs))).any():
+            return True
+    return False
+
+
+class Crops:
+    """Every place where the runs can be cut into a past and a future."""
+
+    def __init__(self, runs: Sequence[Window], context: int) -> None:
+        self._runs, self._context = runs, context
+        cuts = []
+        for index, run in enumerate(runs):
+            observed = np.flatnonzero((~np.isnan(run.values)).any((1, 2)))
+            margin = min(SAMPLES, len(observed) // 2)
+            cuts += [(index, frame + 1) for frame in observed[margin - 1 : len(observed) - margin].tolist()]
+        self._cuts = cuts
+
+    def __len__(self) -> int:
+        return len(self._cuts)
+
+    def _probe(self, index: int, horizon: int) -> Probe:
+        run, cut = self._cuts[index]
+        return Probe(self._runs[run][max(0, cut - self._context) : cut], self._runs[run][cut : cut + horizon])
+
+    def spaced(self, count: int, horizon: int) -> list[Probe]:
+        """Up to `count` crops, evenly spread."""
+        indices = np.unique(np.linspace(0, len(self) - 1, count + 2)[1:-1].round().astype(int))
+        return [self._probe(index, horizon) for index in indices]
+
+    def sample(self, count: int, horizon: int, rng: np.random.Generator) -> tuple[Batch, Floats]:
+        """Random crops. Some lose part of their past, so that a mode copes with gaps that its data never had."""
+        probes = [self._probe(index, horizon) for index in rng.integers(len(self), size=count)]
+        pasts = [_thinned(probe.past, rng) if rng.random() < 0.15 else probe.past for probe in probes]
+        return against(pasts, [probe.future for probe in probes])
+
+
+def _thinned(past: Window, rng: np.random.Generator) -> Window:
+    lost = rng.random(past.times.shape) < rng.uniform(0.1, 0.6)
+    return replace(past, values=np.where(lost[..., None], np.nan, past.values))
+
+
+def questions(probes: Sequence[Probe]) -> tuple[Batch, Floats]:
+    return against([probe.past for probe in probes], [probe.future for probe in probes])

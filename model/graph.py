@@ -1,0 +1,133 @@
+"""The two ways in which nodes hear from their neighbours, for small, sparse and crowded graphs.
+
+A sender that was never observed in the window sends nothing.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import permutations
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from msgode.model.window import Edges, Ints
+
+DENSE_NODES = 12
+PAIRWISE_NODES = 24
+ATTENTION_WINDOW = 8.0
+_SILENT = -1e4
+
+
+class Graph(Protocol):
+    def messages(self, heard: Tensor, said: Tensor) -> Tensor:
+        """Sum relu(heard_i + said_j) over each node's incoming edges, by kind: [P, B, N, kinds, M] to [P, B, N, M]."""
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
+        """Let each sample [P, B, N, K, D] attend to its own node's and its neighbours' samples (eq. 2 and 5).
+
+        `ages` [B, N, K] is in frames, and NaN for a sample that does not exist.
+        """
+
+
+def build_graph(edges: Sequence[Edges], kinds: tuple[str, ...], present: Tensor) -> Graph:
+    """The graph of a batch, given each window's edges and which nodes [B, N] it observed."""
+    nodes = present.shape[1]
+    if nodes > PAIRWISE_NODES and all(links is None for links in edges):
+        return MeanField(present)
+    tables = [_table(links, kinds, nodes) for links in edges]
+    rows = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+    table = torch.from_numpy(np.column_stack([rows, np.concatenate(tables)])).to(present.device)
+    table = table[present[table[:, 0], table[:, 1]]]
+    if nodes <= DENSE_NODES:
+        return DenseGraph(table, len(edges), nodes, len(kinds))
+    return SparseGraph(table, len(edges), nodes, len(kinds))
+
+
+@lru_cache(maxsize=4096)
+def _table(edges: Edges, kinds: tuple[str, ...], nodes: int) -> Ints:
+    """[E, 3]: source, target and kind. A kind that the mode never met counts as its commonest."""
+    if edges is None:
+        edges = tuple((*pair, "") for pair in permutations(range(nodes), 2)) if nodes <= PAIRWISE_NODES else ()
+    slots = {kind: slot for slot, kind in enumerate(kinds)}
+    rows = {(source, target, slots.get(kind, 0)) for source, target, kind in edges}
+    return np.array(sorted(rows), np.int64).reshape(-1, 3)
+
+
+def _nearness(receivers: Tensor, senders: Tensor) -> Tensor:
+    """An attention bias [..., I, J] that fades with time apart and shuts out samples beyond the window."""
+    apart = (receivers[..., :, None] - senders[..., None, :]).abs()
+    return torch.where(apart < ATTENTION_WINDOW, -apart / 4, _SILENT)
+
+
+class DenseGraph:
+    """All pairs at once, which is quickest for a few nodes."""
+
+    def __init__(self, table: Tensor, windows: int, nodes: int, kinds: int) -> None:
+        window, source, target, kind = table.T
+        self._links = torch.zeros(windows, nodes, nodes, kinds, 1, device=table.device)
+        self._links[window, target, source, kind] = 1
+
+    def messages(self, heard: Tensor, said: Tensor) -> Tensor:
+        pairs = (heard[:, :, :, None] + said[:, :, None]).relu_()
+        return (pairs * self._links).flatten(3, 4).sum(3)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
+        _, nodes, samples = ages.shape
+        linked = (self._links.amax((3, 4)) + torch.eye(nodes, device=ages.device)) > 0
+        bias = _nearness(ages.flatten(1), ages.flatten(1)).view(-1, nodes, samples, nodes, samples)
+        bias = (bias + ~linked[:, :, None, :, None] * 2 * _SILENT).view(1, -1, nodes * samples, nodes * samples)
+        flat = query.flatten(2, 3), key.flatten(2, 3), value.flatten(2, 3)
+        return scaled_dot_product_attention(*flat, attn_mask=bias).reshape(query.shape)
+
+
+class SparseGraph:
+    """One row per edge, so the cost is linear in the edges."""
+
+    def __init__(self, table: Tensor, windows: int, nodes: int, kinds: int) -> None:
+        # Imported here because it takes seconds and 150 MB that small graphs never need.
+        from torch_geometric.utils import coalesce, scatter, softmax
+
+        self._scatter, self._softmax = scatter, softmax
+        window, source, target, kind = table.T
+        source, self._target = window * nodes + source, window * nodes + target
+        self._said, self._heard = source * kinds + kind, self._target * kinds + kind
+        self._rows = windows * nodes
+        loops = torch.arange(self._rows, device=table.device).expand(2, -1)
+        self._pairs = coalesce(torch.cat([torch.stack([source, self._target]), loops], 1))
+
+    def messages(self, heard: Tensor, said: Tensor) -> Tensor:
+        pairs = heard.flatten(1, 3).index_select(1, self._heard) + said.flatten(1, 3).index_select(1, self._said)
+        summed: Tensor = self._scatter(pairs.relu_(), self._target, dim=1, dim_size=self._rows)
+        return summed.unflatten(1, heard.shape[1:3])
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
+        source, target = self._pairs
+        ages = ages.flatten(0, 1)
+        scores = query.flatten(1, 2)[:, target] @ key.flatten(1, 2)[:, source].mT / query.shape[-1] ** 0.5
+        scores = scores + _nearness(ages[target], ages[source])
+        # A softmax over all of a node's edges is one within each edge, times each edge's share of the total.
+        shares = self._softmax(scores.logsumexp(-1, keepdim=True), target, num_nodes=self._rows, dim=1)
+        mixed = (shares * scores.softmax(-1)) @ value.flatten(1, 2)[:, source]
+        summed: Tensor = self._scatter(mixed, target, dim=1, dim_size=self._rows)
+        return summed.view(query.shape)
+
+
+class MeanField:
+    """Many nodes and no given graph: each hears the average of all, since all pairs would cost N squared."""
+
+    def __init__(self, present: Tensor) -> None:
+        self._shares = (present / present.sum(1, keepdim=True).clamp(min=1))[:, :, None, None]
+
+    def _average(self, rows: Tensor) -> Tensor:
+        return (rows * self._shares).sum(2, keepdim=True)
+
+    def messages(self, heard: Tensor, said: Tensor) -> Tensor:
+        return (heard + self._average(said))[:, :, :, 0].relu()
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
+        key, value = (torch.cat([own, self._average(own).expand_as(own)], 3) for own in (key, value))
+        others = ages.nanmean(1, keepdim=True).expand_as(ages)
+        return scaled_dot_product_attention(query, key, value, _nearness(ages, torch.cat([ages, others], 2)))

@@ -1,0 +1,65 @@
+"""MS-GODE's forward pass: encoder, generator and decoder, for several masks at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from msgode.model.backbone import Backbone, Layers
+from msgode.model.batch import Batch
+from msgode.model.encoder import Posterior, encode
+from msgode.model.generator import generate
+from msgode.model.graph import build_graph
+from msgode.model.window import Floats
+
+# Scaled values are cut off here, so that a wild reading cannot overflow 32-bit floats.
+LIMIT = 100.0
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """The backbone under P masks. The node axis has length 1 where nodes are interchangeable."""
+
+    backbone: Backbone
+    layers: Layers
+    kinds: tuple[str, ...]
+    step: float
+    embedding: Tensor
+    """[P, N, EMBEDDING]"""
+    centre: Floats
+    """[P, N, F]"""
+    scale: Floats
+    """[P, N, F]"""
+
+    def scaled(self, values: Floats) -> Tensor:
+        """[B, N, any, F] in the user's units to [P, B, N, any, F] in each mode's."""
+        scaled = (values - self.centre[:, None, :, None]) / self.scale[:, None, :, None]
+        return self._tensor(scaled.clip(-LIMIT, LIMIT))
+
+    def forward(self, batch: Batch, noise: torch.Generator | None = None) -> tuple[Tensor, Posterior]:
+        """The scaled forecast [P, B, N, H, F], and the posterior that it started from."""
+        values = self.scaled(batch.values)
+        modes, windows, nodes, _, features = values.shape
+        graph = build_graph(batch.edges, self.kinds, ~values[0, :, :, 0].isnan().all(-1))
+        identity = self.embedding[:, None].expand(-1, windows, nodes, -1).flatten(1, 2)
+        posterior = encode(self.layers, graph, values, self._tensor(batch.ages / self.step), identity)
+        leads = self._tensor(batch.leads / self.step)
+        path = generate(self.backbone, self.layers, graph, posterior.state(noise), identity, leads)
+        return _decode(self.layers, path.flatten(1, 2)).view(modes, windows, nodes, -1, features), posterior
+
+    def forecast(self, batch: Batch) -> Floats:
+        """[P, B, H, N, F] in the user's units: finite, except for channels that a window never observed."""
+        with torch.inference_mode():
+            scaled = self.forward(batch)[0].nan_to_num().clamp(-LIMIT, LIMIT).transpose(2, 3).cpu().numpy()
+        forecast = scaled * self.scale[:, None, None] + self.centre[:, None, None]
+        return np.asarray(forecast + 0 * batch.last)
+
+    def _tensor(self, array: Floats) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array, np.float32)).to(self.embedding.device)
+
+
+def _decode(layers: Layers, states: Tensor) -> Tensor:
+    """The masked decoder (eq. 13), as a correction to the part of the state that tracks the observations."""
+    residual = layers["residual"](layers["decoded"](states).relu_())
+    return states[..., : residual.shape[-1]] + residual

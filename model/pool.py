@@ -1,0 +1,133 @@
+"""The pool of modes, and the paper's selection among them (section 3.5)."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from msgode.model.batch import Batch, ahead, halves
+from msgode.model.missing import observed_mean, observed_variance
+from msgode.model.mode import Mode, assemble
+from msgode.model.network import Network
+from msgode.model.window import Floats, Window
+
+# Masks times nodes in one pass. Larger passes only fall out of the CPU's cache.
+_PASS_ROWS = 640
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """How the modes that fit a window forecast its second half from its first."""
+
+    modes: tuple[Mode, ...]
+    errors: Floats
+    """[P]: mean squared error in one scale common to all of them."""
+    excess: Floats
+    """[P]: the log of each mode's error over its usual error."""
+    last_value: float
+    """The error of repeating the last value, in the common scale."""
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    mode: Mode
+    trial: Trial
+    """The evidence, pooled over windows."""
+
+    @property
+    def error(self) -> float:
+        return float(self.trial.errors[self.trial.modes.index(self.mode)])
+
+    @property
+    def excess(self) -> float:
+        return float(self.trial.excess[self.trial.modes.index(self.mode)])
+
+
+def choose(trials: Iterable[Trial | None]) -> Choice | None:
+    """The mode with the lowest error over those trials that tried the same modes as the last one."""
+    held = [trial for trial in trials if trial]
+    if not held:
+        return None
+    held = [trial for trial in held if trial.modes == held[-1].modes]
+    pooled = Trial(
+        held[-1].modes,
+        np.mean([trial.errors for trial in held], 0),
+        np.mean([trial.excess for trial in held], 0),
+        float(np.mean([trial.last_value for trial in held])),
+    )
+    return Choice(pooled.modes[int(pooled.errors.argmin())], pooled)
+
+
+class Pool:
+    """A fixed set of modes. Adding one gives a new pool."""
+
+    def __init__(self, modes: Iterable[Mode] = ()) -> None:
+        self._modes = {mode.id: mode for mode in modes}
+        self._networks: dict[tuple[Mode, ...], Network] = {}
+
+    def __iter__(self) -> Iterator[Mode]:
+        return iter(self._modes.values())
+
+    def __len__(self) -> int:
+        return len(self._modes)
+
+    def get(self, id: str) -> Mode | None:
+        return self._modes.get(id)
+
+    def add(self, mode: Mode) -> "Pool":
+        """The pool with `mode`, which replaces any other version of itself."""
+        return Pool([*self, mode])
+
+    def fitting(self, window: Window) -> tuple[Mode, ...]:
+        return tuple(mode for mode in self if mode.parameters.fits(window))
+
+    def run(self, modes: Sequence[Mode], batch: Batch) -> Floats:
+        """[P, B, H, N, F]: every mode's forecast of every window. Masks of one shape share a pass."""
+        groups = defaultdict(list)
+        for mode in modes:
+            groups[mode.parameters.backbone, mode.parameters.kinds, mode.parameters.step].append(mode)
+        forecasts: dict[Mode, Floats] = {}
+        for group in map(tuple, groups.values()):
+            if group not in self._networks:
+                self._networks[group] = assemble([mode.parameters for mode in group])
+            size = max(1, _PASS_ROWS // (len(group) * batch.values.shape[1]))
+            passes = [self._networks[group].forecast(batch[at : at + size]) for at in range(0, len(batch), size)]
+            forecasts.update(zip(group, np.concatenate(passes, 1), strict=True))
+        return np.stack([forecasts[mode] for mode in modes])
+
+    def forecast(self, modes: Sequence[Mode], pasts: Sequence[Window], horizon: int) -> list[Floats]:
+        """[H, N, F] for each past, by the mode beside it."""
+        forecasts: dict[int, Floats] = {}
+        for rows in _batches(modes, pasts):
+            batch = ahead([pasts[row] for row in rows], horizon)
+            forecasts.update(zip(rows, self.run([modes[rows[0]]], batch)[0], strict=True))
+        return [forecasts[row] for row in range(len(pasts))]
+
+    def trials(self, windows: Sequence[Window]) -> list[Trial | None]:
+        """A trial per window. None where no mode fits, or a half of the window is empty."""
+        fitting = [self.fitting(window) for window in windows]
+        trials: list[Trial | None] = [None] * len(windows)
+        for rows in _batches(fitting, windows):
+            modes = fitting[rows[0]]
+            if not modes:
+                continue
+            batch, truth = halves([windows[row] for row in rows])
+            misses, lazy = self.run(modes, batch) - truth, batch.last - truth
+            excess = np.stack([observed_mean(m.excess(miss), 1) for m, miss in zip(modes, misses, strict=True)])
+            # The window's own variance is fair to every mode. The floor keeps a resting channel from deciding.
+            floor = np.min(np.broadcast_arrays(*(mode.parameters.scale for mode in modes)), 0) ** 2
+            scale = (observed_variance(truth.swapaxes(0, 1)) + floor)[:, None]
+            errors, last = observed_mean(misses**2 / scale, (2, 3, 4)), observed_mean(lazy**2 / scale, (1, 2, 3))
+            for column, row in enumerate(rows):
+                if not np.isnan(last[column]):
+                    trials[row] = Trial(modes, errors[:, column], excess[:, column], float(last[column]))
+        return trials
+
+
+def _batches(labels: Sequence[object], windows: Sequence[Window]) -> Iterable[list[int]]:
+    """Row numbers that can share a batch without one window changing another's result."""
+    groups = defaultdict(list)
+    for row, (label, window) in enumerate(zip(labels, windows, strict=True)):
+        groups[label, window.values.shape[1:], window.edges[-1] is None].append(row)
+    return groups.values()

@@ -1,0 +1,189 @@
+"""Turns one stream's observations into ticks: the moments at which new frames are handed on.
+
+A frame closes when every known node has reported, when a later frame begins, or when `close` is called. History
+starts afresh with a new run, after a gap longer than the context, and when the clock or the nodes' widths have
+changed for good. One odd observation never restarts it.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from msgode.streams.grid import Frames, Grid, UnfitError, check_size
+from msgode.streams.meter import StepMeter
+from msgode.streams.records import Observation, Reason, Rejection
+
+WARM_UP = 20
+# So many misfits in a row mean that the stream has changed, not that the records are bad.
+PERSISTENCE = 5
+_MAX_REPEATS = 1_000
+
+
+class Cadence(Struct, frozen=True):
+    step: float | None
+    """None measures it."""
+    context: int
+    first: int
+    """Frames before a run's first forecast."""
+    stride: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    run: str | None
+    t: float
+    """The time of the newest observation."""
+    frames: Frames
+    """The new frames, and as many before them as the context needs."""
+    new: int
+    restarted: bool
+    """The new frames do not follow those of the last tick."""
+    due: bool
+    """A forecast is due. Otherwise these are the last frames of a history."""
+
+
+class Framer:
+    """Put observations into `queue` and call `advance` until it returns None. Bad ones go to `rejected`."""
+
+    def __init__(self, cadence: Cadence) -> None:
+        self.queue: deque[Observation] = deque()
+        self.rejected: list[Rejection] = []
+        self._cadence = cadence
+        self._step = cadence.step
+        self._meter = None if cadence.step else StepMeter()
+        self._measured: list[Observation] = []
+        self._repeats = 0
+        self._muted = 0
+        """Observations still to come that the step was measured on. A forecast before them would know of them."""
+        self._grid: Grid | None = None
+        self._run: str | None = None
+        self._links: Observation | None = None
+        self._leap: Observation | None = None
+        self._misfits = 0
+        self._t = 0.0
+        self._handed = self._due = 0
+
+    @property
+    def waiting(self) -> bool:
+        """A forecast is due as soon as the newest frame closes."""
+        return self._grid is not None and self._grid.frames >= self._due and not self._muted
+
+    def advance(self) -> Tick | None:
+        while self.queue:
+            try:
+                tick = self._measure() if self._meter else self._place()
+            except UnfitError as error:
+                self.rejected.append(Rejection(error.reason, str(error), self.queue.popleft().origin))
+                self._muted = max(self._muted - 1, 0)
+            else:
+                if tick:
+                    return tick
+        return None
+
+    def close(self) -> Tick | None:
+        """Stop waiting for the newest frame's missing nodes."""
+        return self._tick() if self.waiting else None
+
+    def finish(self) -> Tick | None:
+        """End this history, and hand on what is left of it."""
+        if self._leap:
+            self._reject_leap()
+        tick = self._tick() if self._grid and self._grid.frames > self._handed else None
+        self._grid = None
+        return tick
+
+    def _measure(self) -> None:
+        assert self._meter
+        observation = self.queue[0]
+        _check_alone(observation)
+        if not self._meter.add(observation):
+            self._repeats += 1
+            if self._repeats > _MAX_REPEATS:
+                raise UnfitError(Reason.BAD_TIME, "t does not advance, so the stream's step cannot be measured")
+        self._measured.append(self.queue.popleft())
+        if self._meter.has_seen(self._cadence.first) and (step := self._meter.step()):
+            if not self._step or abs(step / self._step - 1) > 0.05:
+                self._step = step
+            self.queue.extendleft(reversed(self._measured))
+            self._meter, self._muted, self._measured, self._repeats = None, len(self._measured), [], 0
+
+    def _place(self) -> Tick | None:
+        """Take the first queued observation, unless a tick must come before it."""
+        observation, grid = self.queue[0], self._grid
+        if not grid or observation.edges or not observation.nodes:
+            _check_alone(observation)
+        if observation.run != self._run:
+            if grid:
+                return self.finish()
+            self._run, self._links = observation.run, None
+        if not observation.nodes:
+            if grid:
+                grid.link(observation.edges)
+            return self._taken()
+        if not grid:
+            assert self._step
+            grid = self._grid = Grid(self._step, observation.t, self._links.edges if self._links else None)
+            self._handed, self._due, self._t = 0, self._cadence.first, observation.t
+
+        ahead = grid.frames_to(observation.t)
+        if ahead > self._cadence.context:
+            return self._after_leap(observation)
+        if self._leap:
+            self._reject_leap()
+        try:
+            if not grid.holds(ahead):
+                raise UnfitError(Reason.LATE, f"t is {-ahead} frames behind the stream's newest, {self._t!r}")
+            grid.check(observation)
+        except UnfitError as error:
+            self._misfits += 1
+            if self._misfits < PERSISTENCE or error.reason is Reason.TOO_LARGE:
+                raise
+            return self.finish()
+        if ahead > 0 and self.waiting:
+            return self._tick()
+        grid.add(observation, ahead)
+        self._t, self._misfits = max(self._t, observation.t), 0
+        self._taken()
+        return self._tick() if self.waiting and grid.complete else None
+
+    def _taken(self) -> None:
+        observation = self.queue.popleft()
+        self._muted = max(self._muted - 1, 0)
+        if observation.edges is not None:
+            self._links = observation
+
+    def _after_leap(self, observation: Observation) -> Tick | None:
+        """Hold an observation from far ahead until the next shows whether the stream went there too."""
+        assert self._step
+        if not self._leap or observation.t < self._leap.t - self._cadence.context * self._step:
+            if self._leap:
+                self._reject_leap()
+            self._leap = self.queue.popleft()
+            self._muted = max(self._muted - 1, 0)
+            return None
+        self.queue.appendleft(self._leap)
+        self._leap = None
+        if not self._cadence.step and not self._muted:
+            self._meter = StepMeter()
+        return self.finish()
+
+    def _reject_leap(self) -> None:
+        assert self._leap
+        detail = f"t leapt from {self._t!r} to {self._leap.t!r} and the stream did not follow"
+        self.rejected.append(Rejection(Reason.BAD_TIME, detail, self._leap.origin))
+        self._leap = None
+
+    def _tick(self) -> Tick:
+        assert self._grid
+        frames, stride = self._grid.frames, self._cadence.stride
+        held = self._grid.take(self._cadence.context)
+        tick = Tick(self._run, self._t, held, frames - self._handed, not self._handed, self.waiting)
+        self._handed = frames
+        self._due += ((frames - self._due) // stride + 1) * stride
+        return tick
+
+
+def _check_alone(observation: Observation) -> None:
+    nodes = observation.nodes
+    check_size(len(nodes), max(map(len, nodes.values()), default=0), len(observation.edges or ()))

@@ -24,7 +24,9 @@ from msgode.streams.records import EventKind
 
 POOLED = 4
 ENOUGH = 3
-ROUTINE_FRAMES = 200
+ROUTINE_FRAMES = 100
+# A mode that is still the best, and useful, gets this long to return to its usual error.
+PATIENCE_FRAMES = 200
 # The present mode stays until a rival's error is lower by this factor.
 HYSTERESIS = 1.4
 
@@ -51,7 +53,7 @@ class Decision:
         self.age = 0
         """Frames since the last suspected change."""
         self._context = context
-        self._detector = Detector(both_ways=False)
+        self._detector = Detector()
         self._trials: deque[Trial] = deque(maxlen=POOLED)
         self._since_trial = 0
         self._habit = 0.0
@@ -67,7 +69,7 @@ class Decision:
         if self.phase is not Phase.SETTLED:
             return False
         values = excess.tolist()
-        if (age := self._detector.update(value / _spread(self.mode) for value in values)) is not None:
+        if (age := self._detector.update(value / self.mode.spread for value in values)) is not None:
             self._doubt(age)
             return True
         for value in values:
@@ -80,7 +82,7 @@ class Decision:
 
         A stream that `restarts` begins each run from other conditions, so more is asked of a change.
         """
-        age = self._detector.update([math.log(distance + 0.2) / (0.45 if restarts else 0.3)] * frames)
+        age = self._detector.update([math.log(distance + 0.3) / (0.33 if restarts else 0.25)] * frames)
         if age is None:
             return None
         self.enter(None)
@@ -93,7 +95,7 @@ class Decision:
             return False
         if self.phase is Phase.SETTLED:
             return self._since_trial >= ROUTINE_FRAMES
-        return self._since_trial >= max(min(self._context // 5, 10), min(self.age // 20, ROUTINE_FRAMES // POOLED))
+        return self._since_trial >= max(min(self._context // 5, 10), min(self.age // 20, ROUTINE_FRAMES // 2))
 
     def weigh(self, trial: Trial | None) -> list[Change]:
         """Take the outcome of a selection on the newest window."""
@@ -115,22 +117,25 @@ class Decision:
         errors["last_value"] = choice.trial.last_value
         changes = []
         if self.mode:
-            if self._competitive(choice) and self._familiar(Choice(self.mode, choice.trial)):
-                self.enter(self.mode)
+            own = Choice(self.mode, choice.trial)
+            if self._competitive(choice) and self._familiar(own):
+                self.enter(self.mode, self._habit)
+                return []
+            if self._competitive(choice) and own.error < 0.8 * own.trial.last_value and self.age < PATIENCE_FRAMES:
                 return []
             changes.append(Change(EventKind.DRIFT, None, previous, "the mode no longer has its usual error", errors))
-            self.mode, self.phase, self._detector = None, Phase.SEARCHING, Detector(both_ways=False)
+            self.mode, self.phase, self._detector = None, Phase.SEARCHING, Detector()
         if _fits(choice):
             self.enter(choice.mode)
             reason = "it has the lowest selection error, and about its usual one"
             changes.append(Change(EventKind.SWITCHED, choice.mode.id, previous, reason, errors))
         return changes
 
-    def enter(self, mode: Mode | None) -> None:
-        if mode is not self.mode:
-            self._habit = 0.0
+    def enter(self, mode: Mode | None, habit: float = 0.0) -> None:
+        """Settle in `mode`, expecting the excess error `habit`, or with None start searching."""
+        self._habit = habit
         self.mode, self.phase = mode, Phase.SETTLED if mode else Phase.SEARCHING
-        self._detector = Detector(both_ways=mode is not None)
+        self._detector = Detector(habit / mode.spread if mode else None)
         self._trials.clear()
 
     def _doubt(self, age: int) -> None:
@@ -140,13 +145,9 @@ class Decision:
         return self.mode in choice.trial.modes and Choice(self.mode, choice.trial).error <= HYSTERESIS * choice.error
 
     def _familiar(self, own: Choice) -> bool:
-        return min(abs(own.excess), abs(own.excess - self._habit)) <= 3 * _spread(own.mode)
+        return min(abs(own.excess), abs(own.excess - self._habit)) <= 3 * own.mode.spread
 
 
 def _fits(choice: Choice) -> bool:
     """An error far below the usual is as telling as one far above: a wild mode forecasts any calm regime well."""
-    return abs(choice.excess) <= 2 * _spread(choice.mode) and choice.error <= 1.1 * choice.trial.last_value
-
-
-def _spread(mode: Mode) -> float:
-    return min(max(mode.calibration.spread, 0.35), 0.9)
+    return abs(choice.excess) <= 2 * choice.mode.spread and choice.error <= 1.1 * choice.trial.last_value

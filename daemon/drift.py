@@ -14,10 +14,16 @@ CEILING = 4.5
 
 
 class Detector:
-    def __init__(self, *, both_ways: bool) -> None:
-        self._test = PageHinkley(min_instances=10, delta=SLACK, threshold=THRESHOLD, mode="both" if both_ways else "up")
+    """Watches for a rise. Given the `usual` level of the signal, it watches for a fall too."""
+
+    def __init__(self, usual: float | None = None) -> None:
+        ways = "up" if usual is None else "both"
+        self._test = PageHinkley(min_instances=10, delta=SLACK, threshold=THRESHOLD, mode=ways)
         self._recent: deque[float] = deque(maxlen=400)
         self._level = 0.0
+        # Page-Hinkley compares with the mean so far, and would take a level that is wrong from the start as normal.
+        if usual is not None:
+            self.update([usual] * 200)
 
     def update(self, signal: Iterable[float]) -> int | None:
         """Take one value per frame. On drift, return how many frames ago it began; this detector is then spent."""

@@ -7,15 +7,16 @@ older than its training data.
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from msgode.daemon.decision import Change
 from msgode.daemon.episode import UNSURE_FRAMES
 from msgode.daemon.recruiter import Job, Recruiter
 from msgode.daemon.settings import Settings
 from msgode.daemon.stream import Stream
+from msgode.model.challenge import Verdict
 from msgode.model.forecaster import Score
-from msgode.model.learning import Verdict
+from msgode.model.mode import Mode
 from msgode.model.pool import Pool
 from msgode.streams.framing import Tick
 from msgode.streams.records import MAX_STREAMS, EventKind, Output, Reason, Record, Rejection
@@ -32,6 +33,7 @@ class Result:
     jobs: list[Job] = field(default_factory=list)
     """Each must be answered with `Engine.settle`, in this order."""
     ticks: list[tuple[str, Tick, Score | None]] = field(default_factory=list)
+    learned: Mode | None = None
 
 
 class Engine:
@@ -78,20 +80,25 @@ class Engine:
     def settle(self, job: Job, verdict: Verdict) -> Result:
         """Act on a challenger's verdict. Streams that are still in the job's episodes take the mode that it names."""
         lead = self._leads.pop(job.number)
-        members = self._recruiter.settle(job.number, created=verdict.created is not None)
-        if verdict.created:
-            self.pool = self.pool.add(verdict.created)
-        mode = verdict.created or self.pool.get(verdict.known or "")
-        kind = EventKind.CREATED if verdict.created else EventKind.DISCARDED
-        lead.announce(Change(kind, mode.id if mode else None, _mode_id(lead), verdict.reason, verdict.errors), members[0].start)
+        members = self._recruiter.settle(job.number, verdict)
+        kind, mode = EventKind.DISCARDED, verdict.learned or self.pool.get(verdict.known or "")
+        if verdict.learned:
+            old = self.pool.get(verdict.learned.id)
+            kind, self.pool = EventKind.REFINED if old else EventKind.CREATED, self.pool.add(verdict.learned)
+            for stream in self.streams.values():
+                if old and stream.decision.mode is old:
+                    stream.adopt(verdict.learned)
+        change = Change(kind, mode.id if mode else None, _mode_id(lead), verdict.reason, verdict.errors)
+        lead.announce(change, members[0].start)
+
         streams = [self.streams[episode.stream] for episode in members if episode.open]
         for stream in streams:
-            if mode and mode is not stream.decision.mode and mode.parameters.fits(stream.past):
-                if not (verdict.created and stream is lead):
-                    stream.announce(Change(EventKind.SWITCHED, mode.id, _mode_id(stream), verdict.reason, verdict.errors))
-                stream.decision.enter(mode)
-                stream.end_episode(stream.episode.held if stream.episode else 0)
-        result = Result()
+            if mode and mode.fits(stream.past):
+                # Its own `created` event has told the lead stream already.
+                if mode.id != _mode_id(stream) and not (kind is EventKind.CREATED and stream is lead):
+                    stream.announce(replace(change, kind=EventKind.SWITCHED, previous=_mode_id(stream)))
+                stream.adopt(mode, verdict.excess)
+        result = Result(learned=verdict.learned)
         _collect([lead, *streams], result)
         return result
 
@@ -125,7 +132,9 @@ class Engine:
 
         served = {stream: mode for stream in due if (mode := stream.decision.mode)}
         pasts = [stream.past for stream in served]
-        networks = dict(zip(served, self.pool.forecast([*served.values()], pasts, self._settings.window.horizon), strict=True))
+        networks = dict(
+            zip(served, self.pool.forecast([*served.values()], pasts, self._settings.window.horizon), strict=True)
+        )
         result.outputs += filter(None, (stream.forecast(networks.get(stream)) for stream in due))
         return ticked
 
@@ -135,7 +144,7 @@ class Engine:
         if not training.enabled:
             return 1
         share = max(TRAINING_MEMORY // max(len(self.streams), 1), window.context + window.horizon + UNSURE_FRAMES)
-        return min(share, 2 * training.min_frames + UNSURE_FRAMES)
+        return min(share, 4 * training.min_frames + UNSURE_FRAMES)
 
     def _recruit(self, result: Result, *, force: bool = False) -> None:
         # Looking costs time per stream, so it waits for as many frames per stream.

@@ -1,10 +1,8 @@
 """A stretch of one stream between two suspected changes: the unit of training data."""
 
-import math
 from collections import deque
 
-from msgode.model.learning import FAMILIAR
-from msgode.model.mode import same_step
+from msgode.model.mode import Mode, same_step
 from msgode.model.signature import Signature
 from msgode.model.window import Floats, Window, join
 
@@ -27,7 +25,8 @@ class Episode:
         self.held = 0
         self._pieces: deque[tuple[Window, bool]] = deque()
         """Frames, and whether they start a run."""
-        self._explained = self._excess = 0.0
+        self._explained = self._excess = self._scatter = 0.0
+        self._windows = 0
 
     def add(self, frames: Window, *, restarted: bool, capacity: int) -> None:
         self._pieces.append((frames.copy(), restarted))
@@ -37,17 +36,28 @@ class Episode:
         while self.held - len(self._pieces[0][0]) >= capacity:
             self.held -= len(self._pieces.popleft()[0])
 
-    def note_excess(self, excess: Floats) -> None:
+    def note_excess(self, mode: Mode, excess: Floats) -> None:
         """Take the log of each frame's error over the usual error of the stream's mode. Old frames fade."""
-        seen = excess[excess == excess].clip(-4, 4)
+        seen = excess[excess == excess].clip(-4, 4) / mode.tolerance
         fade = 0.999 ** len(seen)
         self._explained = fade * self._explained + len(seen)
         self._excess = fade * self._excess + float(seen.sum())
 
+    def note_motion(self, newest: Signature) -> float | None:
+        """Take the signature of the newest frames, and return its distance from the episode's so far."""
+        if not self.signature:
+            self.signature = newest
+            return None
+        distance = newest.distance(self.signature)
+        self._windows += 1
+        self._scatter += (min(distance, 1.5) ** 2 - self._scatter) / self._windows
+        self.signature = self.signature.merge(newest)
+        return distance
+
     @property
     def explained(self) -> bool:
         """Whether a known mode has served it for a while, with about its usual error."""
-        return self._explained > min(self.age, 400) / 2 and abs(self._excess) < self._explained * math.log(FAMILIAR)
+        return self._explained > min(self.age, 400) / 2 and abs(self._excess) < self._explained
 
     @property
     def sure(self) -> int:
@@ -59,8 +69,12 @@ class Episode:
             return False
         if not self.signature or not other.signature:
             return self is other
-        # A short episode's signature is a rough one.
-        return self.signature.distance(other.signature) <= ALIKE * math.sqrt(1 + 120 / min(self.age, other.age))
+        return self.signature.distance(other.signature) ** 2 <= ALIKE**2 + self._doubt + other._doubt
+
+    @property
+    def _doubt(self) -> float:
+        """The squared distance by which its signature may be off: more for a short episode and a restless one."""
+        return min((0.15 + 2 * self._scatter) / max(self.age / 120, 1), 0.35)
 
     def close(self, spoiled: int) -> None:
         """End it, without its last `spoiled` frames."""

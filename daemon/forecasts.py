@@ -1,6 +1,7 @@
 """Between the streams' records and the model's arrays."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from msgode.model.mode import Mode
 from msgode.model.window import Floats, Window
@@ -13,22 +14,29 @@ def window_of(tick: Tick) -> Window:
     return Window(frames.values, frames.times, frames.edges, frames.nodes, frames.step)
 
 
-def forecast_of(stream: str, tick: Tick, mode: Mode | None, mean: Floats, margin: Floats) -> Forecast | None:
+def forecast_of(
+    stream: str, tick: Tick, context: int, mode: Mode | None, mean: Floats, margin: Floats
+) -> Forecast | None:
     """The record for `mean` and `margin` [H, N, F], in which every number is finite.
 
-    A node with no value in the context is left out, and None is returned if that is all of them. A record has no way
-    to leave out one feature, so a missing one of a node that is otherwise there reads 0, with no width.
+    A node that never had a value is left out, and None is returned if that is all of them.
     """
-    bands = np.stack([mean, mean - margin, mean + margin], dtype=float).transpose(2, 0, 1, 3)
-    usable = np.isfinite(bands).all((1, 2))
-    if not usable.all():
-        bands = np.where(usable[:, None, None], bands, 0.0)
     frames = tick.frames
-    nodes = {
-        name: NodeForecast(*band[:, :, :width])
-        for name, width, band, there in zip(frames.nodes, frames.widths, bands, usable.any(1), strict=True)
-        if there
-    }
+    bands = np.stack([mean, mean - margin, mean + margin], dtype=float).transpose(2, 0, 1, 3)
+    if np.isfinite(bands).all() and not np.isnan(frames.values[-1]).any():
+        nodes = {name: NodeForecast(*band) for name, band in zip(frames.nodes, bands, strict=True)}
+    else:
+        usable = np.isfinite(bands).all((1, 2))
+        unobserved = np.isnan(frames.values[-context:]).all(0) | ~usable
+        bands = np.where(usable[:, None, None], bands, np.nan_to_num(frames.latest)[:, None, None])
+        nodes = {
+            name: replace(
+                NodeForecast(*bands[at, :, :, :width]),
+                unobserved=tuple(np.flatnonzero(unobserved[at, :width]).tolist()),
+            )
+            for at, (name, width) in enumerate(zip(frames.nodes, frames.widths, strict=True))
+            if not np.isnan(frames.latest[at]).all()
+        }
     if not nodes:
         return None
     times = (tick.t + frames.step * np.arange(1.0, len(mean) + 1)).astype(np.float64)

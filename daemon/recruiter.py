@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from msgode.daemon.episode import Episode
+from msgode.model.challenge import Verdict
 from msgode.model.window import Window
 
 MAX_JOBS = 16
@@ -68,12 +69,12 @@ class Recruiter:
                 return job, members
         return None
 
-    def settle(self, job: int, *, created: bool) -> list[Episode]:
+    def settle(self, job: int, verdict: Verdict) -> list[Episode]:
         """Forget a job that has ended, and return its episodes."""
         members = self._pending.pop(job)
-        if created:
+        if verdict.learned:
             self._keep_shelved(lambda episode: not members[0].alike(episode))
-        else:
+        if verdict.failed:
             self._setbacks.append(members[0])
         return members
 
@@ -86,4 +87,4 @@ class Recruiter:
         if any(seed.alike(members[0]) for members in self._pending.values()):
             return False
         doublings = min(sum(map(seed.alike, self._setbacks)), MAX_DOUBLINGS)
-        return sum(episode.fresh for episode in group) >= self._min_frames * 2**doublings
+        return sum(episode.fresh for episode in group) >= self._min_frames << doublings

@@ -34,7 +34,7 @@ class _Header(msgspec.Struct):
 
 
 def serialise(mode: Mode) -> bytes:
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
 
     def set_aside(array: np.ndarray) -> str:
         name = str(len(tensors))

@@ -9,7 +9,7 @@ from msgode.daemon.forecasts import forecast_of, window_of
 from msgode.daemon.settings import WindowSettings
 from msgode.model import signature
 from msgode.model.forecaster import NETWORK, Forecaster, Score
-from msgode.model.mode import same_step
+from msgode.model.mode import Mode, same_step
 from msgode.model.pool import Trial
 from msgode.model.signature import Signature
 from msgode.model.window import Floats, Window
@@ -52,7 +52,7 @@ class Stream:
 
         decision = self.decision
         decision.advance(tick.new)
-        if (mode := decision.mode) and not mode.parameters.fits(window):
+        if (mode := decision.mode) and not mode.fits(window):
             decision.enter(None)
             decision.age = tick.new
             self._note_change()
@@ -74,10 +74,16 @@ class Stream:
         if before is Phase.SETTLED and self.decision.phase is Phase.DOUBTING:
             self._note_change()
 
+    def adopt(self, mode: Mode, excess: float = 0.0) -> None:
+        """Take the mode that a challenge found for this stream's data, which therefore needs no other."""
+        self.decision.enter(mode, excess)
+        self.end_episode(self.episode.held if self.episode else 0)
+
     def forecast(self, network: Floats | None) -> Forecast | None:
         assert self._forecaster
         mode = self.decision.mode
-        return forecast_of(self.name, self.tick, mode, *self._forecaster.forecast(self.past.values, mode, network))
+        bands = self._forecaster.forecast(self.past.values, mode, network)
+        return forecast_of(self.name, self.tick, self._window.context, mode, *bands)
 
     def announce(self, change: Change, start: float | None = None) -> None:
         tick = self.tick
@@ -99,20 +105,19 @@ class Stream:
             misses = score.misses[NETWORK, score.newest].reshape(-1, *episode.shape)
             excess = mode.excess(misses, score.leads[score.newest])
             if decision.watch_error(excess):
-                return self._note_change()
-            episode.note_excess(excess)
+                self._note_change()
+                return
+            episode.note_excess(mode, excess)
 
         recent = self.past.values[-episode.age :]
         if len(recent) < min(self._window.context, signature.FRAMES // 2) or episode.explained:
-            return None
-        newest = Signature.of(recent)
-        if episode.signature and not mode:
-            distance = newest.distance(episode.signature)
-            if change := decision.watch_motion(distance, self.tick.new, restarts=self.tick.run is not None):
-                self._note_change()
-                return self.announce(change)
-        episode.signature = episode.signature.merge(newest) if episode.signature else newest
-        return None
+            return
+        distance = episode.note_motion(Signature.of(recent))
+        if distance is None or mode:
+            return
+        if change := decision.watch_motion(distance, self.tick.new, restarts=self.tick.run is not None):
+            self._note_change()
+            self.announce(change)
 
     def _note_change(self) -> None:
         """Keep training data from spanning a change that began `decision.age` frames ago."""

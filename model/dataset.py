@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from msgode.model.batch import SAMPLES, Batch, against
 from msgode.model.missing import observed_mean, observed_variance
-from msgode.model.mode import Probe
+from msgode.model.mode import Description, Probe
+from msgode.model.scaler import fit_scaler
 from msgode.model.window import Floats, Window
 
 HELD_OUT = 0.2
@@ -44,30 +45,12 @@ def _usable(run: Window) -> bool:
     return int((~np.isnan(run.values)).any((1, 2)).sum()) >= SHORTEST_RUN
 
 
-@dataclass(frozen=True, slots=True)
-class Description:
-    """What a mode must know of its data before training starts. The fields are those of `Parameters`."""
-
-    centre: Floats
-    scale: Floats
-    nodes: tuple[str, ...] | None
-    kinds: tuple[str, ...]
-    step: float
-
-
 def describe(runs: Sequence[Window], *, same_nodes: bool) -> Description:
     named = same_nodes and _nodes_differ(runs)
-    shape = (-1, len(runs[0].nodes) if named else 1, runs[0].features)
-    values = np.concatenate([run.values.reshape(shape) for run in runs])
-    centre = np.nan_to_num(observed_mean(values, 0))
-    scale = np.sqrt(np.nan_to_num(observed_variance(values)))
-    # A constant channel has no scale of its own, only rounding noise.
-    scale = np.where(scale > 1e-12 * np.abs(centre), scale, np.where(centre == 0, 1, np.abs(centre) * 1e-3))
     graphs = {id(edges): edges for run in runs for edges in run.edges}.values()
     kinds = Counter(kind for edges in graphs for _, _, kind in edges or ())
     return Description(
-        centre,
-        scale,
+        fit_scaler(runs, per_node=named),
         runs[0].nodes if named else None,
         tuple(sorted(kinds, key=lambda kind: (-kinds[kind], kind))[:MAX_KINDS]) or ("",),
         float(np.median([run.step for run in runs])),
@@ -78,12 +61,10 @@ def _nodes_differ(runs: Sequence[Window]) -> bool:
     """Whether a node's name says much about its level, range or pace. A few runs cannot show that it does not."""
     if len(runs) < 4:
         return True
-    for statistic in (
-        lambda values: observed_mean(values, 0),
-        lambda values: np.log(observed_variance(values) + 1e-30),
-        lambda values: np.log(observed_mean(np.diff(values, axis=0) ** 2, 0) + 1e-30),
-    ):
-        table = np.stack([statistic(run.values) for run in runs])  # type: ignore[no-untyped-call]
+    levels = [observed_mean(run.values, 0) for run in runs]
+    ranges = [np.log(observed_variance(run.values) + 1e-30) for run in runs]
+    paces = [np.log(observed_mean(np.diff(run.values, axis=0) ** 2, 0) + 1e-30) for run in runs]
+    for table in map(np.stack, (levels, ranges, paces)):
         between = np.nan_to_num(observed_variance(observed_mean(table, 0)))
         within = np.nan_to_num(observed_mean(observed_variance(table), 0))
         if (between > within * (0.3 + 5 / len(runs))).any():

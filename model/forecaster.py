@@ -15,6 +15,9 @@ from msgode.model.window import Floats, Ints
 LAST_VALUE = 0
 NETWORK, LINEAR, FORECAST = range(FORECASTERS, FORECASTERS + 3)
 
+# Values this many scales outside a mode's data are no job for it, and no error has yet shown that.
+TRUSTED_REACH = 10.0
+
 
 @dataclass(frozen=True, slots=True)
 class Score:
@@ -89,9 +92,10 @@ class Forecaster:
         table[NETWORK] = table[LINEAR] = table[FORECAST] = self._linear.mix(table[:FORECASTERS])
         if mode is not self._blended:
             self._blended, self._full = mode, Blend(2, past.shape[1])
-        if network is not None:
+        if mode and network is not None:
             table[NETWORK] = network.reshape(self._horizon, -1)
-            table[FORECAST] = self._full.mix(table[[LINEAR, NETWORK]])
+            if mode.scaler.reach(table[LAST_VALUE, 0].reshape(shape[1:])) < TRUSTED_REACH:
+                table[FORECAST] = self._full.mix(table[[LINEAR, NETWORK]])
         table[-1] = self._intervals.margin(past)
         self._outstanding.append(_Outstanding(table, mode))
         return table[FORECAST].reshape(shape), table[-1].reshape(shape)

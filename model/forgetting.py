@@ -39,5 +39,5 @@ def probe_error(pool: Pool, owner: Mode) -> float:
         choice = choose([trial])
         batch, truth = questions([probe])
         misses = pool.run([choice.mode if choice else owner], batch) - truth
-        errors.append(float(observed_mean(owner.parameters.frame_errors(misses))))
+        errors.append(float(observed_mean((misses / owner.probe_scale) ** 2)))
     return fmean(errors)

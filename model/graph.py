@@ -101,7 +101,7 @@ class SparseGraph:
     def messages(self, heard: Tensor, said: Tensor) -> Tensor:
         pairs = heard.flatten(1, 3).index_select(1, self._heard) + said.flatten(1, 3).index_select(1, self._said)
         summed: Tensor = self._scatter(pairs.relu_(), self._target, dim=1, dim_size=self._rows)
-        return summed.unflatten(1, heard.shape[1:3])
+        return summed.view(*heard.shape[:3], -1)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
         source, target = self._pairs

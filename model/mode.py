@@ -10,6 +10,7 @@ from msgode.model.backbone import EMBEDDING, Backbone, frozen_weights, masked_la
 from msgode.model.masks import unpack
 from msgode.model.missing import observed_mean
 from msgode.model.network import Network
+from msgode.model.scaler import Scaler
 from msgode.model.window import Floats, Ints, Window
 
 STEP_TOLERANCE = 1.25
@@ -17,38 +18,31 @@ ERROR_FLOOR = 1e-6
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Parameters:
-    """A mask over the backbone, its small dense part, and the data that it expects."""
+class Description:
+    """The data that a mode expects."""
 
-    backbone: Backbone
-    mask: bytes
-    gains: Floats
-    biases: Floats
-    embedding: Floats
-    """[N, up to EMBEDDING]"""
-    centre: Floats
-    """[N, F]"""
-    scale: Floats
-    """[N, F]"""
+    scaler: Scaler
     nodes: tuple[str, ...] | None
     """The names along the N axis. None where nodes are interchangeable, and then N is 1."""
     kinds: tuple[str, ...]
     step: float
 
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Parameters:
+    """What training produces: a mask over the backbone, and a small dense part."""
+
+    backbone: Backbone
+    data: Description
+    mask: bytes
+    gains: Floats
+    biases: Floats
+    embedding: Floats
+    """[N, up to EMBEDDING]"""
+
     @property
     def size_bytes(self) -> int:
         return len(self.mask) + self.gains.nbytes + self.biases.nbytes + self.embedding.nbytes
-
-    def fits(self, window: Window) -> bool:
-        return (
-            window.features == self.backbone.features
-            and same_step(window.step, self.step)
-            and self.nodes in (None, window.nodes)
-        )
-
-    def frame_errors(self, misses: Floats) -> Floats:
-        """The mean squared error of each frame of `misses` [..., N, F], in this mode's own scale."""
-        return observed_mean((misses / self.scale) ** 2, (-2, -1))
 
 
 def same_step(one: float, other: float) -> bool:
@@ -90,6 +84,8 @@ class Mode:
     parameters: Parameters
     calibration: Calibration
     probes: tuple[Probe, ...]
+    probe_scale: Floats
+    """[N, F]: the first version's scale, in which every version's error on the probes is measured."""
     errors: dict[str, float]
     """Scaled MSE. On held-out windows: `network`, `last_value` and `mean`. On the probes, when admitted: `probes`."""
     frames: int
@@ -97,20 +93,50 @@ class Mode:
     device: str
     """Where it was trained."""
 
+    @property
+    def scaler(self) -> Scaler:
+        return self.parameters.data.scaler
+
+    @property
+    def spread(self) -> float:
+        """How much the log of its error varies, kept within what so few held-out windows can show."""
+        return min(max(self.calibration.spread, 0.35), 0.9)
+
+    @property
+    def tolerance(self) -> float:
+        """A mean excess error within this of 0, over many windows, is this mode's own regime."""
+        return max(1.2 * self.spread, 0.47)
+
+    def fits(self, window: Window) -> bool:
+        data = self.parameters.data
+        return (
+            window.features == self.parameters.backbone.features
+            and same_step(window.step, data.step)
+            and data.nodes in (None, window.nodes)
+        )
+
+    def error(self, misses: Floats) -> float:
+        """The mean square of `misses` [..., N, F], in this mode's own scale."""
+        return float(observed_mean((misses / self.scaler.scale) ** 2))
+
+    def log_errors(self, misses: Floats) -> Floats:
+        """The log of that error for each frame."""
+        return np.log(observed_mean((misses / self.scaler.scale) ** 2, (-2, -1)) + ERROR_FLOOR)
+
     def excess(self, misses: Floats, leads: Ints | None = None) -> Floats:
-        """[..., H]: the log of each frame's error over the usual error at its lead, from `misses` [..., H, N, F]."""
-        usual = self.calibration.log_error.take(np.arange(misses.shape[-3]) if leads is None else leads, mode="clip")
-        return np.asarray(np.log(self.parameters.frame_errors(misses) + ERROR_FLOOR) - usual)
+        """[..., H]: the log of each frame's error over the usual one at its lead, from `misses` [..., H, N, F]."""
+        leads = np.arange(misses.shape[-3]) if leads is None else leads
+        return np.asarray(self.log_errors(misses) - self.calibration.log_error.take(leads, mode="clip"))
 
     def margin(self, horizon: int) -> Floats:
         """[H, N, F]: half the width of the 90% interval, in the user's units."""
-        return self.calibration.margin.take(np.arange(horizon), 0, mode="clip")[:, None] * self.parameters.scale
+        return np.asarray(self.calibration.margin.take(np.arange(horizon), 0, mode="clip")[:, None] * self.scaler.scale)
 
 
 def assemble(group: Sequence[Parameters]) -> Network:
     """One network for masks with the same backbone, edge kinds and step, and no clash of node names."""
     first = group[0]
-    nodes = max(len(member.scale) for member in group)
+    nodes = max(len(member.embedding) for member in group)
 
     def per_node(arrays: list[Floats]) -> Floats:
         return np.stack([np.broadcast_to(array, (nodes, array.shape[1])) for array in arrays])
@@ -126,9 +152,8 @@ def assemble(group: Sequence[Parameters]) -> Network:
     return Network(
         first.backbone,
         layers,
-        first.kinds,
-        first.step,
+        first.data.kinds,
+        first.data.step,
         torch.from_numpy(per_node(embeddings)),
-        per_node([member.centre for member in group]),
-        per_node([member.scale for member in group]),
+        Scaler(per_node([m.data.scaler.centre for m in group]), per_node([m.data.scaler.scale for m in group])),
     )

@@ -11,6 +11,7 @@ from msgode.model.batch import Batch
 from msgode.model.encoder import Posterior, encode
 from msgode.model.generator import generate
 from msgode.model.graph import build_graph
+from msgode.model.scaler import Scaler
 from msgode.model.window import Floats
 
 # Scaled values are cut off here, so that a wild reading cannot overflow 32-bit floats.
@@ -27,19 +28,17 @@ class Network:
     step: float
     embedding: Tensor
     """[P, N, EMBEDDING]"""
-    centre: Floats
-    """[P, N, F]"""
-    scale: Floats
+    scaler: Scaler
     """[P, N, F]"""
 
-    def scaled(self, values: Floats) -> Tensor:
+    def scaled(self, values: Floats, batch: Batch) -> Tensor:
         """[B, N, any, F] in the user's units to [P, B, N, any, F] in each mode's."""
-        scaled = (values - self.centre[:, None, :, None]) / self.scale[:, None, :, None]
+        scaled = (values - self.scaler.centres(batch)[:, :, :, None]) / self.scaler.scale[:, None, :, None]
         return self._tensor(scaled.clip(-LIMIT, LIMIT))
 
     def forward(self, batch: Batch, noise: torch.Generator | None = None) -> tuple[Tensor, Posterior]:
         """The scaled forecast [P, B, N, H, F], and the posterior that it started from."""
-        values = self.scaled(batch.values)
+        values = self.scaled(batch.values, batch)
         modes, windows, nodes, _, features = values.shape
         graph = build_graph(batch.edges, self.kinds, ~values[0, :, :, 0].isnan().all(-1))
         identity = self.embedding[:, None].expand(-1, windows, nodes, -1).flatten(1, 2)
@@ -52,7 +51,7 @@ class Network:
         """[P, B, H, N, F] in the user's units: finite, except for channels that a window never observed."""
         with torch.inference_mode():
             scaled = self.forward(batch)[0].nan_to_num().clamp(-LIMIT, LIMIT).transpose(2, 3).cpu().numpy()
-        forecast = scaled * self.scale[:, None, None] + self.centre[:, None, None]
+        forecast = scaled * self.scaler.scale[:, None, None] + self.scaler.centres(batch)[:, :, None]
         return np.asarray(forecast + 0 * batch.last)
 
     def _tensor(self, array: Floats) -> Tensor:

@@ -80,13 +80,14 @@ class Pool:
         return Pool([*self, mode])
 
     def fitting(self, window: Window) -> tuple[Mode, ...]:
-        return tuple(mode for mode in self if mode.parameters.fits(window))
+        return tuple(mode for mode in self if mode.fits(window))
 
     def run(self, modes: Sequence[Mode], batch: Batch) -> Floats:
         """[P, B, H, N, F]: every mode's forecast of every window. Masks of one shape share a pass."""
         groups = defaultdict(list)
         for mode in modes:
-            groups[mode.parameters.backbone, mode.parameters.kinds, mode.parameters.step].append(mode)
+            parameters = mode.parameters
+            groups[parameters.backbone, parameters.data.kinds, parameters.data.step].append(mode)
         forecasts: dict[Mode, Floats] = {}
         for group in map(tuple, groups.values()):
             if group not in self._networks:
@@ -116,7 +117,7 @@ class Pool:
             misses, lazy = self.run(modes, batch) - truth, batch.last - truth
             excess = np.stack([observed_mean(m.excess(miss), 1) for m, miss in zip(modes, misses, strict=True)])
             # The window's own variance is fair to every mode. The floor keeps a resting channel from deciding.
-            floor = np.min(np.broadcast_arrays(*(mode.parameters.scale for mode in modes)), 0) ** 2
+            floor = np.min(np.broadcast_arrays(*(mode.scaler.scale for mode in modes)), 0) ** 2
             scale = (observed_variance(truth.swapaxes(0, 1)) + floor)[:, None]
             errors, last = observed_mean(misses**2 / scale, (2, 3, 4)), observed_mean(lazy**2 / scale, (1, 2, 3))
             for column, row in enumerate(rows):

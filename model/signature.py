@@ -38,4 +38,4 @@ class Signature:
         """
         shifts = (self.logs - other.logs).clip(-4, 4)
         squares = observed_mean(observed_mean(shifts, 1) ** 2, 1) + observed_mean(shifts**2, (1, 2)) / 4
-        return float(np.fmax.reduce(squares, initial=0)) ** 0.5
+        return float(np.sqrt(np.fmax.reduce(squares, initial=0)))

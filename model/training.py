@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from msgode.model.backbone import EMBEDDING, Backbone, frozen_weights, masked_layers
-from msgode.model.dataset import Crops, Description
+from msgode.model.dataset import Crops
 from msgode.model.encoder import Posterior
 from msgode.model.masks import pack, popup
-from msgode.model.mode import ERROR_FLOOR, Parameters
+from msgode.model.mode import ERROR_FLOOR, Description, Parameters
 from msgode.model.network import Network
-from msgode.model.window import Window
+from msgode.model.scaler import Scaler
+from msgode.model.window import Floats, Window
 
 BATCH_WINDOWS = 32
 BATCH_NODES = 512
@@ -50,16 +51,18 @@ def train(
     rng = np.random.default_rng(recipe.seed)
     noise = torch.Generator(device).manual_seed(recipe.seed)
 
-    def parameter(values: np.ndarray) -> Tensor:
+    def parameter(values: Floats) -> Tensor:
         return torch.tensor(values, dtype=torch.float32, device=device, requires_grad=True)
 
     frozen = torch.tensor(frozen_weights(backbone), device=device)
     scores = parameter(rng.uniform(-0.1, 0.1, backbone.size))
     gains, biases = parameter(np.ones((1, backbone.units))), parameter(np.zeros((1, backbone.units)))
     # Narrower embeddings keep the dense part within a tenth of the weight count when nodes are many.
-    room = (backbone.size // 10 - 2 * backbone.units) // len(data.scale)
+    nodes = len(data.scaler.scale)
+    room = (backbone.size // 10 - 2 * backbone.units) // nodes
     width = int(np.clip(room, 0, EMBEDDING)) if data.nodes else 0
-    embedding = parameter(rng.normal(0, 0.5, (1, len(data.scale), width)))
+    embedding = parameter(rng.normal(0, 0.5, (1, nodes, width)))
+    scaler = Scaler(data.scaler.centre[None], data.scaler.scale[None])
     learned = [scores, gains, biases, embedding]
     optimiser = torch.optim.Adam(learned, LEARNING_RATE, betas=(0.9, 0.99), fused=True)
 
@@ -71,8 +74,8 @@ def train(
         batch, truth = crops.sample(windows, horizon, rng)
         layers = masked_layers(backbone, (frozen * popup(scores, backbone, recipe.keep))[None], gains, biases)
         identity = torch.nn.functional.pad(embedding, (0, EMBEDDING - width))
-        network = Network(backbone, layers, data.kinds, data.step, identity, data.centre[None], data.scale[None])
-        loss = negative_elbo(*network.forward(batch, noise), network.scaled(truth.transpose(0, 2, 1, 3)))
+        network = Network(backbone, layers, data.kinds, data.step, identity, scaler)
+        loss = negative_elbo(*network.forward(batch, noise), network.scaled(truth.swapaxes(1, 2), batch))
         optimiser.zero_grad()
         torch.autograd.backward(loss)
         if torch.nn.utils.clip_grad_norm_(learned, 1.0).isfinite():
@@ -82,9 +85,7 @@ def train(
 
     mask = pack(popup(scores, backbone, recipe.keep))
     dense = (tensor[0].detach().cpu().numpy() for tensor in (gains, biases, embedding))
-    return Parameters(
-        backbone, mask, next(dense), next(dense), next(dense), data.centre, data.scale, data.nodes, data.kinds, data.step
-    )
+    return Parameters(backbone, data, mask, *dense)
 
 
 def negative_elbo(forecast: Tensor, posterior: Posterior, truth: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ class KafkaSource:
 
     @property
     def ready(self) -> bool:
-        return self._consumer.group_metadata().state == MemberState.STABLE
+        return bool(self._consumer.group_metadata().state == MemberState.STABLE)
 
     def poll(self, timeout: float, *, paused: bool) -> list[Record]:
         consumer = self._consumer
@@ -79,7 +79,7 @@ class KafkaSource:
         offset = self._consumer.position(partition, timeout_ms=5000)
         self._consumer.seek(partition, offset + 1)
         self._read[partition] = offset + 1
-        return Rejection(Reason.UNREADABLE, str(error), Origin(*partition, offset))
+        return Rejection(Reason.UNREADABLE, str(error), Origin(partition.topic, partition.partition, offset))
 
     def position(self) -> Position:
         return dict(self._read)

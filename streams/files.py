@@ -25,6 +25,12 @@ def read(path: Path, mapping: Input) -> Iterator[Record]:
     raise InputError(f"{path} must end in one of {', '.join(JSON_LINES + TABLES)}")
 
 
+def spare(recording: Path, *outputs: Path) -> None:
+    """Refuse to write over the file that is being read."""
+    if any(output.exists() and output.samefile(recording) for output in outputs):
+        raise InputError(f"the output would overwrite the recording {recording}")
+
+
 def _read_lines(path: Path, mapping: Input) -> Iterator[Record]:
     clock, name, number = mapping.clock, path.name, 0
     with path.open("rb") as file:

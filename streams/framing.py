@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from msgode.streams.grid import Frames, Grid, UnfitError, check_size
 from msgode.streams.meter import StepMeter
-from msgode.streams.records import Observation, Reason, Rejection
+from msgode.streams.records import Links, Observation, Reason, Rejection
 
 WARM_UP = 20
 # So many misfits in a row mean that the stream has changed, not that the records are bad.
@@ -58,7 +58,7 @@ class Framer:
         """Observations still to come that the step was measured on. A forecast before them would know of them."""
         self._grid: Grid | None = None
         self._run: str | None = None
-        self._links: Observation | None = None
+        self._links: Links | None = None
         self._leap: Observation | None = None
         self._misfits = 0
         self._t = 0.0
@@ -72,13 +72,12 @@ class Framer:
     def advance(self) -> Tick | None:
         while self.queue:
             try:
-                tick = self._measure() if self._meter else self._place()
-            except UnfitError as error:
-                self.rejected.append(Rejection(error.reason, str(error), self.queue.popleft().origin))
-                self._muted = max(self._muted - 1, 0)
-            else:
-                if tick:
+                if self._meter:
+                    self._measure(self._meter)
+                elif tick := self._place():
                     return tick
+            except UnfitError as error:
+                self.rejected.append(Rejection(error.reason, str(error), self._pop().origin))
         return None
 
     def close(self) -> Tick | None:
@@ -93,16 +92,15 @@ class Framer:
         self._grid = None
         return tick
 
-    def _measure(self) -> None:
-        assert self._meter
+    def _measure(self, meter: StepMeter) -> None:
         observation = self.queue[0]
         _check_alone(observation)
-        if not self._meter.add(observation):
+        if not meter.add(observation):
             self._repeats += 1
             if self._repeats > _MAX_REPEATS:
                 raise UnfitError(Reason.BAD_TIME, "t does not advance, so the stream's step cannot be measured")
         self._measured.append(self.queue.popleft())
-        if self._meter.has_seen(self._cadence.first) and (step := self._meter.step()):
+        if meter.has_seen(self._cadence.first) and (step := meter.step()):
             if not self._step or abs(step / self._step - 1) > 0.05:
                 self._step = step
             self.queue.extendleft(reversed(self._measured))
@@ -120,10 +118,11 @@ class Framer:
         if not observation.nodes:
             if grid:
                 grid.link(observation.edges)
-            return self._taken()
+            self._accept()
+            return None
         if not grid:
             assert self._step
-            grid = self._grid = Grid(self._step, observation.t, self._links.edges if self._links else None)
+            grid = self._grid = Grid(self._step, observation.t, self._links)
             self._handed, self._due, self._t = 0, self._cadence.first, observation.t
 
         ahead = grid.frames_to(observation.t)
@@ -144,14 +143,17 @@ class Framer:
             return self._tick()
         grid.add(observation, ahead)
         self._t, self._misfits = max(self._t, observation.t), 0
-        self._taken()
+        self._accept()
         return self._tick() if self.waiting and grid.complete else None
 
-    def _taken(self) -> None:
-        observation = self.queue.popleft()
+    def _pop(self) -> Observation:
         self._muted = max(self._muted - 1, 0)
+        return self.queue.popleft()
+
+    def _accept(self) -> None:
+        observation = self._pop()
         if observation.edges is not None:
-            self._links = observation
+            self._links = observation.edges
 
     def _after_leap(self, observation: Observation) -> Tick | None:
         """Hold an observation from far ahead until the next shows whether the stream went there too."""
@@ -159,8 +161,7 @@ class Framer:
         if not self._leap or observation.t < self._leap.t - self._cadence.context * self._step:
             if self._leap:
                 self._reject_leap()
-            self._leap = self.queue.popleft()
-            self._muted = max(self._muted - 1, 0)
+            self._leap = self._pop()
             return None
         self.queue.appendleft(self._leap)
         self._leap = None

@@ -36,6 +36,8 @@ class Frames:
     widths: tuple[int, ...]
     """Each node's features. Narrower nodes are padded with NaN."""
     step: float
+    latest: NDArray[np.float64]
+    """[nodes, features]: the newest value of the whole run, which may be older than any frame here."""
 
 
 class Grid:
@@ -53,6 +55,7 @@ class Grid:
         """Names, widths and columns of the last observation that had every node at full width."""
         self._values = np.empty((32, 0, 0))
         self._times = np.empty((32, 0))
+        self._latest = np.empty((0, 0))
         self._edges: list[IndexedLinks] = [None]
 
     @property
@@ -105,7 +108,13 @@ class Grid:
         """A copy of the frames held, of which only the last `keep` are held on to."""
         count = len(self._edges)
         values, times = self._values[:count].copy(), self._times[:count].copy()
-        frames = Frames(values, times, self._edges, tuple(self._widths), tuple(self._widths.values()), self.step)
+        if np.isnan(values[-1]).any():
+            newest = np.take_along_axis(values[::-1], np.isnan(values[::-1]).argmin(0)[None], 0)[0]
+            self._latest = np.where(np.isnan(newest), self._latest, newest)
+        else:
+            self._latest = values[-1]
+        widths = tuple(self._widths.values())
+        frames = Frames(values, times, self._edges, tuple(self._widths), widths, self.step, self._latest)
         self._edges = self._edges[-keep:]
         self._values[: len(self._edges)], self._times[: len(self._edges)] = values[-keep:], times[-keep:]
         return frames
@@ -139,7 +148,7 @@ class Grid:
             self._whole = list(nodes), [features] * len(nodes), columns
 
     def _widen(self, widths: dict[str, int]) -> None:
-        before, values, times = list(self._widths), self._values, self._times
+        before, values, times, latest = list(self._widths), self._values, self._times, self._latest
         self._widths = dict(sorted((self._widths | widths).items()))
         self._columns = {name: column for column, name in enumerate(self._widths)}
         self._whole = [], [], []
@@ -147,6 +156,8 @@ class Grid:
         self._times = np.full(self._values.shape[:2], np.nan)
         moved = [self._columns[name] for name in before]
         self._values[:, moved, : values.shape[2]], self._times[:, moved] = values, times
+        self._latest = np.full(self._values.shape[1:], np.nan)
+        self._latest[moved, : latest.shape[1]] = latest
         self._edges = [self._indexed()] * len(self._edges)
 
     def _indexed(self) -> IndexedLinks:

@@ -47,7 +47,7 @@ class Trajectories:
     """[runs, particles, particles]: 1 for a spring or the product of two charges, and 0 for no link."""
 
 
-def simulate(system: System, runs: int, frames: int, particles: int, rng: np.random.Generator) -> Trajectories:
+def trajectories(system: System, runs: int, frames: int, particles: int, rng: np.random.Generator) -> Trajectories:
     """Independent runs from random starts."""
     if system.force == "spring":
         upper = np.triu(rng.integers(2, size=(runs, particles, particles)), 1)
@@ -62,9 +62,7 @@ def simulate(system: System, runs: int, frames: int, particles: int, rng: np.ran
     return Trajectories(integrate(system, links, np.concatenate([position, velocity], -1), frames), links)
 
 
-def integrate(
-    system: System, links: NDArray[np.int64], start: NDArray[np.float64], frames: int
-) -> NDArray[np.float64]:
+def integrate(system: System, links: NDArray[np.int64], start: NDArray[np.float64], frames: int) -> NDArray[np.float64]:
     """Leapfrog from `start` [runs, particles, 4], which is the first frame, with elastic walls."""
     # Runs lie along the last axis, where numpy's loops are long and fast.
     position, velocity = np.ascontiguousarray(start.T).reshape(2, 2, start.shape[1], -1).copy()

@@ -1,6 +1,7 @@
 """Kafka topics as a sink. A record counts as delivered only when the broker has said so."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # Kafka's default limit is 1 MiB, overhead included.
 RECORD_BYTES = 990_000
+DRAIN_SECONDS = 10.0
 _TOO_LARGE = errors.MessageSizeTooLargeError, errors.RecordListTooLargeError
 
 
@@ -67,12 +69,13 @@ class KafkaSink:
             self.backlog -= len(self._open.popleft().value)
         return self.sent - len(self._open)
 
-    def close(self, timeout: float) -> None:
-        deadline = monotonic() + timeout
+    def close(self) -> None:
+        deadline = monotonic() + DRAIN_SECONDS
         while self.acknowledged() < self.sent and monotonic() < deadline:
             sleep(0.01)
         with suppress(errors.KafkaError):
             self._producer.close(timeout=1)
+        self._retry_at = math.inf
 
     def _retry(self) -> None:
         future = self._open[0].future

@@ -69,12 +69,14 @@ class Rejection(Struct, frozen=True):
 Record = Observation | Rejection
 
 
-class NodeForecast(Struct, frozen=True):
+class NodeForecast(Struct, frozen=True, omit_defaults=True):
     """[horizon, features] each. `lower` to `upper` is a 90% interval."""
 
     mean: NDArray[np.float64]
     lower: NDArray[np.float64]
     upper: NDArray[np.float64]
+    unobserved: tuple[int, ...] = ()
+    """Features with no value in the context. They repeat their last value in this run, or 0 if there never was one."""
 
 
 class Forecast(Struct, frozen=True, omit_defaults=True):
@@ -95,6 +97,7 @@ class EventKind(StrEnum):
     SWITCHED = "switched"
     LEARNING = "learning"
     CREATED = "created"
+    REFINED = "refined"
     DISCARDED = "discarded"
 
 

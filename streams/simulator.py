@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from msgode.streams.particles import FRAME_SECONDS, SYSTEMS, simulate
+from msgode.streams.particles import FRAME_SECONDS, SYSTEMS, trajectories
 from msgode.streams.records import Observation
 
 # Particle pairs times frames integrated at once: enough to be quick, few enough not to keep the caller waiting.
@@ -35,7 +35,7 @@ class Simulation(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"{unknown[0]!r} is not one of the systems {', '.join(SYSTEMS)}")
 
 
-def observations(simulation: Simulation) -> Iterator[Observation]:
+def simulate(simulation: Simulation) -> Iterator[Observation]:
     """The streams' observations, interleaved frame by frame."""
     rng = np.random.default_rng(simulation.seed)
     streams, frames, particles = simulation.streams, simulation.frames, simulation.particles
@@ -45,7 +45,7 @@ def observations(simulation: Simulation) -> Iterator[Observation]:
     for system in cycle(simulation.systems) if simulation.repeat else simulation.systems:
         for first in range(0, simulation.runs, at_once):
             runs = min(at_once, simulation.runs - first)
-            made = simulate(SYSTEMS[system], runs * streams, frames, particles, rng)
+            made = trajectories(SYSTEMS[system], runs * streams, frames, particles, rng)
             seen = rng.random(made.states.shape[:3]) < simulation.observed
             for start in range(0, runs * streams, streams):
                 run = f"r{next(numbers)}"

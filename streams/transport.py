@@ -1,6 +1,7 @@
 """What the daemon asks of a source and of a sink, and the plain kinds of each."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,8 @@ from msgode.streams.records import Event, Forecast, Observation, Output, Record,
 
 Position = Mapping[Hashable, int]
 BATCH = 2_000
+# With more than this unacknowledged, the source is paused and the backlog waits there.
+MAX_BACKLOG_BYTES = 32 * 2**20
 
 
 class Source(Protocol):
@@ -47,8 +50,8 @@ class Sink(Protocol):
     def acknowledged(self) -> int:
         """The largest n such that the first n sent are safely delivered."""
 
-    def close(self, timeout: float) -> None:
-        """Try for up to `timeout` seconds to deliver the rest."""
+    def close(self) -> None:
+        """Try for a few seconds to deliver the rest."""
 
 
 class LocalSource:
@@ -101,7 +104,7 @@ class FileSink:
     """JSON Lines, one file per kind of output. A kind without a file is dropped."""
 
     def __init__(self, paths: Mapping[type, Path], *, append: bool) -> None:
-        self.sent = self.backlog = self.dropped = 0
+        self.sent = self.backlog = self.dropped = self._synced = 0
         with ExitStack() as stack:
             for path in paths.values():
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -117,11 +120,16 @@ class FileSink:
             self.sent += 1
 
     def acknowledged(self) -> int:
-        for file in self._files.values():
-            file.flush()
+        if self._synced < self.sent:
+            for file in self._files.values():
+                file.flush()
+                if file.seekable() and file.tell():  # A pipe or a terminal has nothing to sync.
+                    os.fsync(file.fileno())
+        self._synced = self.sent
         return self.sent
 
-    def close(self, timeout: float = 0) -> None:
+    def close(self) -> None:
+        self.acknowledged()
         self._stack.close()
         self._files = {}
 
@@ -131,4 +139,8 @@ def output_paths(path: Path) -> dict[type, Path]:
     if path.suffix.lower() in JSON_LINES:
         events, rejected = (path.with_suffix(f".{kind}{path.suffix}") for kind in ("events", "rejected"))
         return {Forecast: path, Event: events, Rejection: rejected}
-    return {Forecast: path / "forecasts.jsonl", Event: path / "events.jsonl", Rejection: path / "rejected.jsonl"}
+    return paths_in(path)
+
+
+def paths_in(folder: Path) -> dict[type, Path]:
+    return {Forecast: folder / "forecasts.jsonl", Event: folder / "events.jsonl", Rejection: folder / "rejected.jsonl"}

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from msgode.streams import records
 from msgode.streams.records import Forecast, Observation, Origin, Output, Reason, Record, Rejection
-from msgode.streams.times import TimeFormat
+from msgode.streams.times import MAX_SECONDS, TimeFormat
 
 KEPT_BYTES = 64 * 1024
 
@@ -64,6 +64,17 @@ def decode(origin: Origin, clock: TimeFormat) -> Record:
         edges = [(str(edge.source), str(edge.target), _kind(edge.kind)) for edge in message.edges]
     run = None if message.run is None else str(message.run)
     return Observation(str(message.stream), t, message.nodes, edges, run, origin)
+
+
+def vet(record: Record) -> Record:
+    """Hold an observation that was built in Python, not decoded, to the same bounds."""
+    if isinstance(record, Observation) and not record.origin.topic:
+        if not abs(record.t) < MAX_SECONDS:
+            return Rejection(Reason.BAD_TIME, f"t is {record.t}", record.origin)
+        for name, row in record.nodes.items():
+            if not len(row) or any(value is not None and abs(value) > records.MAX_VALUE for value in row):
+                return Rejection(Reason.BAD_VALUE, f"node {name!r} has no values, or a wild one", record.origin)
+    return record
 
 
 def _kind(kind: str | float | None) -> str:

@@ -1,0 +1,125 @@
+"""The command lines. Heavy modules load only after the arguments and the settings have passed."""
+
+import logging
+import signal
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from threading import Event
+from typing import NoReturn
+
+from msgode.daemon.settings import Settings, load_settings
+from msgode.streams.records import InputError
+
+SIMULATOR_FLAGS = {
+    "runs": "runs per stream and system",
+    "frames": "frames per run",
+    "streams": "streams at once",
+    "particles": "particles per system",
+    "observed": "the chance that a particle is seen in a frame",
+    "rate": "frames per second and stream sent to Kafka; 0 is no limit",
+    "seed": "the random seed",
+}
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def daemon_main(argv: Sequence[str] | None = None) -> int:
+    stop = Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    parser = _Parser(prog="msgode-daemon", description="Forecast streams and learn their modes, until stopped.")
+    _add_common(parser, config_required=True)
+    arguments = parser.parse_args(argv)
+
+    def run(settings: Settings) -> None:
+        from msgode.daemon import service
+
+        service.run(settings, stop)
+
+    return _guarded(parser.prog, arguments, run, "%(asctime)s %(levelname)s %(message)s")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if arguments.command == "simulate":
+        given = {flag: getattr(arguments, flag) for flag in SIMULATOR_FLAGS if getattr(arguments, flag) is not None}
+        if arguments.systems:
+            given["systems"] = f"[{','.join(arguments.systems)}]"
+        arguments.set += [f"simulator.{flag}={value}" for flag, value in given.items()]
+
+    def run(settings: Settings) -> None:
+        if arguments.command == "simulate":
+            from msgode.daemon.sending import simulate
+
+            simulate(arguments, settings)
+        else:
+            from msgode.daemon import commands
+
+            getattr(commands, arguments.command)(arguments, settings)
+
+    try:
+        return _guarded("msgode", arguments, run, "msgode: %(message)s")
+    except KeyboardInterrupt:
+        return 130
+
+
+def _guarded(program: str, arguments: Namespace, run: Callable[[Settings], None], log_format: str) -> int:
+    logging.basicConfig(level=logging.WARNING, format=log_format)
+    logging.getLogger("msgode").setLevel(logging.INFO)
+    # The client logs every retry of every connection. What matters of that is said once, by our own code.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    try:
+        run(load_settings(arguments.config, arguments.set))
+    except (InputError, OSError) as error:
+        print(f"{program}: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _add_common(parser: ArgumentParser, *, config_required: bool = False) -> None:
+    parser.add_argument("--config", metavar="FILE", required=config_required, help="the settings, in YAML")
+    parser.add_argument("--set", metavar="KEY.PATH=VALUE", action="append", default=[], help="change one setting")
+
+
+def _parser() -> ArgumentParser:
+    parser = _Parser(prog="msgode", description="Work with recordings, simulations and modes.")
+    parser.add_argument("--version", action="version", version=version("msgode"))
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, help: str, *, reads: bool = True) -> ArgumentParser:
+        own = commands.add_parser(name, help=help, description=help)
+        if reads:
+            own.add_argument(
+                "file", type=Path, metavar="FILE", help="a recording: JSON Lines, or a table with a header"
+            )
+        _add_common(own)
+        return own
+
+    replay = command("replay", "Run a recording through the daemon's engine, and report its errors.")
+    replay.add_argument("--out", type=Path, metavar="DIR", required=True, help="where to write the results")
+    replay.add_argument("--save", action="store_true", help="add the modes that it learns to state_dir")
+    replay.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the first stream")
+
+    learn = command("learn", "Train one named mode from a recording of one regime, and add it to state_dir.")
+    learn.add_argument("--name", required=True, help="a name that is taken gives that mode a new version")
+
+    predict = command("predict", "Forecast from the end of each run, with the modes in state_dir.")
+    predict.add_argument("--out", type=Path, metavar="FILE", required=True, help="the forecasts, as JSON Lines")
+
+    simulate = command("simulate", "Send simulated systems, or a recording, to Kafka or a file.", reads=False)
+    target = simulate.add_mutually_exclusive_group()
+    target.add_argument("--out", type=Path, metavar="FILE", help="write one pass as JSON Lines")
+    target.add_argument("--topic", help="the Kafka topic; the first observations topic by default")
+    simulate.add_argument("--systems", nargs="+", metavar="NAME", help="S1 to S10 (springs), C1 to C4 (charges)")
+    for flag, help in SIMULATOR_FLAGS.items():
+        simulate.add_argument(f"--{flag}", metavar="N", help=help)
+    simulate.add_argument("--once", action="store_true", help="stop sending to Kafka after one pass")
+    simulate.add_argument("--recording", type=Path, metavar="FILE", help="send this recording instead")
+    simulate.add_argument("--speed", type=float, default=1.0, help="times the recording's own pace; 0 is no limit")
+    return parser

@@ -1,0 +1,76 @@
+"""The Prometheus metrics. No label holds a stream's name, so their number stays bounded."""
+
+from collections.abc import Iterable, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
+
+from msgode.model.forgetting import Performance
+from msgode.streams.records import Event, EventKind, Forecast, Output, Reason, Record
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+
+        def counter(name: str, help: str, *labels: str) -> Counter:
+            return Counter(f"msgode_{name}", help, labels, registry=self.registry)
+
+        def gauge(name: str, help: str, *labels: str) -> Gauge:
+            return Gauge(f"msgode_{name}", help, labels, registry=self.registry)
+
+        self._observations = counter("observations", "Observations accepted.")
+        self._forecasts = counter("forecasts", "Forecasts made.")
+        self._rejected = counter("rejected", "Records rejected.", "reason")
+        self._events = counter("events", "Mode events.", "event")
+        self._switches = counter("mode_switches", "Switches of a stream to a known mode.")
+        self._dropped = counter("outputs_dropped", "Outputs that the broker refused as too large.")
+        self._failures = counter("trainer_failures", "Deaths of the trainer process.")
+        self._modes = gauge("modes", "Modes in the pool.")
+        self._performance = gauge("average_performance", "Mean scaled squared error on all modes' probes.")
+        self._forgetting = gauge("average_forgetting", "Mean rise in the probes' error since their modes were learned.")
+        self._mode_error = gauge("mode_performance", "Scaled squared error on a mode's probes.", "mode")
+        self._mode_forgetting = gauge("mode_forgetting", "Rise in that error since the mode was learned.", "mode")
+        self.streams = gauge("streams", "Streams held in memory.")
+        self.jobs = gauge("training_jobs", "Challengers in training or waiting for it.")
+        self.unsaved = gauge("modes_unsaved", "Modes in use that could not be written to the state folder yet.")
+        for reason in Reason:
+            self._rejected.labels(reason.value)
+        for kind in EventKind:
+            self._events.labels(kind.value)
+        self._accepted = 0
+        self._totals: dict[Counter, int] = {}
+
+    def count(self, records: Sequence[Record], outputs: Iterable[Output]) -> None:
+        forecasts = 0
+        self._accepted += len(records)
+        for output in outputs:
+            if isinstance(output, Forecast):
+                forecasts += 1
+            elif isinstance(output, Event):
+                self._events.labels(output.event.value).inc()
+                self._switches.inc(output.event is EventKind.SWITCHED)
+            else:
+                self._rejected.labels(output.reason.value).inc()
+                self._accepted -= 1
+        self._forecasts.inc(forecasts)
+        self._raise_to(self._observations, self._accepted)
+
+    def count_faults(self, dropped: int, trainer_failures: int) -> None:
+        """Take the totals so far."""
+        self._raise_to(self._dropped, dropped)
+        self._raise_to(self._failures, trainer_failures)
+
+    def show(self, performance: Performance) -> None:
+        self._modes.set(len(performance.errors))
+        self._performance.set(performance.average)
+        self._forgetting.set(performance.average_forgetting)
+        for mode, error in performance.errors.items():
+            self._mode_error.labels(mode).set(error)
+            self._mode_forgetting.labels(mode).set(performance.forgetting[mode])
+
+    def _raise_to(self, counter: Counter, total: int) -> None:
+        if (rise := total - self._totals.get(counter, 0)) > 0:
+            counter.inc(rise)
+            self._totals[counter] = total

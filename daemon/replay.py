@@ -1,0 +1,39 @@
+"""A recording through the daemon's own engine, repeatably: the stream waits while a mode trains."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+from msgode.daemon.compute import one_thread, pick_device, recipe_of
+from msgode.daemon.engine import Engine, Result
+from msgode.daemon.settings import Settings
+from msgode.daemon.summary import Summary, Tally
+from msgode.model.challenge import challenge
+from msgode.model.pool import Pool
+from msgode.model.training import Progress
+from msgode.streams.records import Record
+
+
+def replay(
+    records: Iterable[Record],
+    settings: Settings,
+    pool: Pool,
+    emit: Callable[[Result], None],
+    progress: Progress | None = None,
+) -> Summary:
+    """Hand everything that the engine makes to `emit`."""
+    engine, tally, records = Engine(settings, pool), Tally(), iter(records)
+    device = pick_device(settings.training.device) if settings.training.enabled else "cpu"
+
+    def handle(result: Result) -> None:
+        tally.add(result)
+        emit(result)
+        for job in result.jobs:
+            handle(engine.settle(job, challenge(job.runs, engine.pool, recipe_of(settings), device, progress)))
+
+    with one_thread():
+        # About one forecast per stream at a time: enough to batch, and too little to make a new mode late.
+        while chunk := list(islice(records, settings.window.stride * max(len(engine.streams), 1))):
+            tally.records += len(chunk)
+            handle(engine.step(chunk))
+        handle(engine.finish())
+    return tally.summary(engine.pool)

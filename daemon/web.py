@@ -1,0 +1,95 @@
+"""The read-only HTTP endpoints. They read what the loop has published, and never call into it."""
+
+import socket
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from time import monotonic
+
+import msgspec
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import choose_encoder
+
+from msgode.daemon.settings import HttpSettings
+from msgode.model.forgetting import Performance
+from msgode.model.pool import Pool
+from msgode.streams.records import InputError
+
+STALL_SECONDS = 120.0
+_TEXT = "text/plain; charset=utf-8"
+
+
+@dataclass(slots=True)
+class Status:
+    turned: float = field(default_factory=monotonic)
+    """When the loop last went round."""
+    ready: bool = False
+    modes: bytes = b"[]"
+
+
+def describe_modes(pool: Pool, performance: Performance) -> bytes:
+    return msgspec.json.encode(
+        [
+            {
+                "id": mode.id,
+                "name": mode.name,
+                "version": mode.version,
+                "size_bytes": mode.parameters.size_bytes,
+                "errors": mode.errors | {"probes": performance.errors[mode.id]},
+                "forgetting": performance.forgetting[mode.id],
+                "features": mode.parameters.backbone.features,
+                "nodes": mode.parameters.data.nodes,
+                "step": mode.parameters.data.step,
+                "frames": mode.frames,
+                "device": mode.device,
+            }
+            for mode in pool
+        ]
+    )
+
+
+def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry) -> ThreadingHTTPServer:
+    """Start serving in a thread."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            match self.path.partition("?")[0]:
+                case "/metrics":
+                    encode, kind = choose_encoder(self.headers.get("Accept", ""))
+                    self._answer(200, encode(registry), kind)
+                case "/healthz":
+                    self._verdict(monotonic() - status.turned < STALL_SECONDS, b"the loop has stalled\n")
+                case "/readyz":
+                    self._verdict(status.ready, b"not ready\n")
+                case "/modes":
+                    self._answer(200, status.modes, "application/json")
+                case "/":
+                    self._answer(200, b"msgode serves /metrics, /healthz, /readyz and /modes\n")
+                case _:
+                    self._answer(404, b"not found\n")
+
+        def _verdict(self, good: bool, complaint: bytes) -> None:
+            self._answer(200 if good else 503, b"ok\n" if good else complaint)
+
+        def _answer(self, code: int, body: bytes, kind: str = _TEXT) -> None:
+            self.send_response(code)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            """Probes and scrapes would drown the daemon's own log."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+
+    try:
+        server = Server((settings.host, settings.port), Handler)
+    except OSError as error:
+        where = f"{settings.host}:{settings.port}"
+        raise InputError(f"cannot serve HTTP at {where} (http.host, http.port): {error.strerror}") from None
+    Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+    return server

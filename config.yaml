@@ -17,12 +17,12 @@ kafka:
     rejected: msgode.rejected
   client: {} # Options for kafka-python, such as sasl_plain_password: "${KAFKA_PASSWORD}"
 
-# Two systems of springs take turns, for about half a minute each. Nothing tells the daemon when.
+# Two systems of springs take turns, for 40 seconds each. Nothing tells the daemon when.
 simulator:
   systems: [S8, S2]
-  runs: 36
+  runs: 66
   frames: 120
-  rate: 150
+  rate: 200
 
 window:
   step: auto # Seconds per frame; auto measures it from each stream

@@ -1,53 +1,44 @@
-"""Weights for several forecasters of one stream, from their recent errors."""
+"""Weights for pairs of forecasters of one stream, from their recent errors."""
 
 import numpy as np
 
 from msgode.model.window import Floats
 
 MEMORY_FRAMES = 200
-# How far each channel's weights lean on the errors of the whole stream.
+# How far each channel's weight leans on the errors of the whole stream.
 POOLING = 0.5
 
 
 class Blend:
-    """Per channel, the weighted average with the lowest recent squared error, among weights that are not negative.
+    """For each pair and channel, the share in [0, 1] of the second forecaster that gave the least squared error.
 
-    The first forecaster serves alone until there are errors to go by.
+    With errors a and b, that share is sum(a (a - b)) / sum((a - b)^2). It is 0 until there are errors to go by.
     """
 
-    def __init__(self, forecasters: int, channels: int) -> None:
-        self._products = np.zeros((channels, forecasters, forecasters))
-        """The recent mean product of each pair's errors, with each update scaled to a comparable size."""
-        self._level = np.zeros(channels)
-        self._weights = np.zeros((forecasters, channels))
-        self._weights[0] = 1
-        self._frames = 0
+    def __init__(self, pairs: int, channels: int) -> None:
+        self.shares: Floats = np.zeros((pairs, channels))
+        self._sums = np.zeros((2, pairs, channels))
+        self._level = np.zeros((pairs, channels))
+        """The size of a usual update, by which each is divided so that all channels count alike."""
 
-    def observe(self, misses: Floats, frames: int) -> None:
-        """Take each forecaster's errors [K, scored, C] over `frames` new frames, with 0 where nothing was seen."""
-        rows = misses.transpose(2, 0, 1)
-        products = rows @ rows.mT
-        size = products.diagonal(0, 1, 2).min(1)
-        self._frames += frames
-        rate = min(frames / min(self._frames, MEMORY_FRAMES), 1)
-        self._level += rate * (np.where(self._level > 0, np.minimum(size, 10 * self._level), size) - self._level)
-        # Dividing by at least a tenth of the update's own size bounds what one spike can do.
-        norm = np.maximum(self._level + size / 10, products.diagonal(0, 1, 2).max(1) / 1e3) + 1e-300
-        self._products += rate * (products / norm[:, None, None] - self._products)
-        self._solve()
+    def observe(self, first: Floats, second: Floats, frames: int) -> None:
+        """Take both forecasters' errors [pairs, scored, C] over `frames` new frames, with 0 where nothing was seen."""
+        apart = first - second
+        own, gain, spread = (np.einsum("psc,psc->pc", *two) for two in ((first, first), (first, apart), (apart, apart)))
+        size = np.minimum(own, own - 2 * gain + spread).clip(min=0)
+        rate = min(frames / MEMORY_FRAMES, 1)
+        self._level = np.where(
+            self._level > 0, self._level + rate * (np.minimum(size, 10 * self._level) - self._level), size
+        )
+        # Dividing by part of the update's own size bounds what one spike can do.
+        norm = np.maximum(self._level + size / 10, spread / 1e3) + 1e-300
+        self._sums += rate * (np.stack([gain, spread]) / norm - self._sums)
+        gain, spread = self._sums + POOLING * self._sums.mean(2, keepdims=True)
+        self.shares = (gain / (spread + 1e-12)).clip(0, 1)
 
-    def mix(self, forecasts: Floats) -> Floats:
-        """[K, H, C] to [H, C]. Written about the first forecast, so that a constant stays exactly constant."""
-        return np.asarray(forecasts[0] + ((forecasts[1:] - forecasts[0]) * self._weights[1:, None]).sum(0))
+    def reset(self, pair: int) -> None:
+        self.shares[pair] = self._sums[:, pair] = 0
 
-    def _solve(self) -> None:
-        products = self._products + POOLING * self._products.mean(0)
-        count = products.shape[1]
-        diagonal = products.diagonal(0, 1, 2)
-        ridge = 0.01 * diagonal + 1e-9
-        for _ in range(2):
-            weights = np.linalg.solve(products + ridge[:, None] * np.eye(count), np.ones((count, 1)))[..., 0]
-            # A huge ridge takes a forecaster with a negative weight out of the second solution.
-            ridge = np.where(weights < 0, 1e6 * (diagonal + 1e-9), ridge)
-        weights = weights.clip(min=0)
-        self._weights = (weights / weights.sum(1, keepdims=True)).T
+    def mix(self, pair: int, first: Floats, second: Floats) -> Floats:
+        """Written about the first forecast, so that a constant stays exactly constant."""
+        return np.asarray(first + (second - first) * self.shares[pair])

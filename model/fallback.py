@@ -9,7 +9,6 @@ from msgode.model.window import Floats
 LAGS = 12
 JOINT_CHANNELS = 48
 REFIT_FRAMES = 100
-FORECASTERS = 3
 
 
 class Fallback:
@@ -31,13 +30,15 @@ class Fallback:
         self._unfitted: list[Floats] = []
         self._waiting = 0
         self._fitted = 0
+        self._joint_matters = True
 
-    def observe(self, frames: Floats) -> None:
-        """Take the frames [T, C] that follow the last ones."""
+    def observe(self, frames: Floats, *, joint_matters: bool) -> None:
+        """Take the frames [T, C] that follow the last ones. A joint model of little use is solved less often."""
+        self._joint_matters = joint_matters
         self._unfitted.append(frames)
         self._waiting += len(frames)
         # Often at first, when each example changes the solution.
-        if self._waiting - (LAGS + self._horizon - 1) >= min(REFIT_FRAMES, max(self._fitted // 2, LAGS)):
+        if self._waiting - (LAGS + self._horizon - 1) >= min(REFIT_FRAMES, max(self._fitted, LAGS)):
             self._fit()
 
     def restart(self) -> None:
@@ -47,13 +48,13 @@ class Fallback:
         self._unfitted, self._waiting = [], 0
 
     def forecast(self, past: Floats) -> Floats:
-        """[FORECASTERS, H, C] from `past` [T, C], the last value first. NaN for a channel that `past` lacks."""
+        """[3, H, C] from `past` [T, C], in the order above. NaN for a channel that `past` lacks."""
         recent = past[-LAGS:]
         if np.isnan(recent).any():
             recent = interpolate(past)[-LAGS:]
         if len(recent) < LAGS:
             recent = np.pad(recent, [(LAGS - len(recent), 0), (0, 0)], "edge")
-        forecasts = np.empty((FORECASTERS, self._horizon, past.shape[1]))
+        forecasts = np.empty((3, self._horizon, past.shape[1]))
         shifted = np.where(np.isnan(recent + self._origin), 0, recent - self._origin)
         forecasts[0] = recent[-1]
         forecasts[1] = self._own.forecast(shifted) + (recent[-1] - shifted[-1])
@@ -70,8 +71,8 @@ class Fallback:
         self._range = np.fmax(high - low, 0.98 * self._range)
         reach = 10 * np.where(self._range > 0, self._range, np.maximum(np.abs(middle), 1))
         frames = np.nan_to_num(frames.clip(middle - reach, middle + reach) - self._origin)
-        self._own.fit(frames)
-        self._joint.fit(frames)
+        self._own.add(frames, 1)
+        self._joint.add(frames, REFIT_FRAMES * (1 if self._joint_matters else 4))
         overlap = LAGS + self._horizon - 1
         self._fitted += len(frames) - overlap
         self._unfitted, self._waiting = [raw[-overlap:].copy()], overlap

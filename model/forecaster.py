@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from msgode.model.blend import Blend
-from msgode.model.fallback import FORECASTERS, Fallback
+from msgode.model.fallback import Fallback
 from msgode.model.intervals import Intervals
 from msgode.model.mode import Mode
 from msgode.model.window import Floats, Ints
 
-# Rows of a forecast's table. The fallback's forecasters come first, starting with the last value.
-LAST_VALUE = 0
-NETWORK, LINEAR, FORECAST = range(FORECASTERS, FORECASTERS + 3)
-
+# Rows of a forecast's table. The first three are the fallback's. The last three are blends, each of the one before
+# with one more forecaster.
+LAST_VALUE, OWN, JOINT, NETWORK, SIMPLE, LINEAR, FORECAST = range(7)
+_BASES, _ADDED = [LAST_VALUE, SIMPLE, LINEAR], [OWN, JOINT, NETWORK]
 # Values this many scales outside a mode's data are no job for it, and no error has yet shown that.
 TRUSTED_REACH = 10.0
 
@@ -46,8 +46,7 @@ class Forecaster:
         channels = nodes * features
         self._horizon = horizon
         self._fallback = Fallback(nodes, features, horizon)
-        self._linear = Blend(FORECASTERS, channels)
-        self._full = Blend(2, channels)
+        self._blend = Blend(len(_BASES), channels)
         self._blended: Mode | None = None
         self._intervals = Intervals(horizon, channels)
         self._outstanding: deque[_Outstanding] = deque()
@@ -60,7 +59,8 @@ class Forecaster:
     def observe(self, frames: Floats) -> Score | None:
         """Take the new frames [T, N, F], and score every forecast that reaches them."""
         frames = frames.reshape(len(frames), -1)
-        self._fallback.observe(frames)
+        _, joint, network = self._blend.shares
+        self._fallback.observe(frames, joint_matters=bool((joint * (1 - network)).mean() > 0.15))
         if not self._outstanding:
             return None
         tables, truths, leads, modes = [], [], [], []
@@ -78,9 +78,10 @@ class Forecaster:
 
         self._intervals.observe(score.leads, score.misses[FORECAST], table[-1], len(frames))
         misses = np.where(score.misses == score.misses, score.misses, 0)
-        self._linear.observe(misses[:FORECASTERS], len(frames))
-        if self._blended and (own := modes.count(self._blended)):
-            self._full.observe(misses[[LINEAR, NETWORK], -own:], len(frames))
+        if modes[0] is not self._blended:
+            others = [mode is not self._blended for mode in modes]
+            misses[NETWORK, others] = misses[LINEAR, others]
+        self._blend.observe(misses[_BASES], misses[_ADDED], len(frames))
         return score
 
     def forecast(self, past: Floats, mode: Mode | None, network: Floats | None) -> tuple[Floats, Floats]:
@@ -88,14 +89,16 @@ class Forecaster:
         shape = (self._horizon, *past.shape[1:])
         past = past.reshape(len(past), -1)
         table = np.empty((FORECAST + 2, self._horizon, past.shape[1]))
-        table[:FORECASTERS] = self._fallback.forecast(past)
-        table[NETWORK] = table[LINEAR] = table[FORECAST] = self._linear.mix(table[:FORECASTERS])
+        table[:NETWORK] = self._fallback.forecast(past)
+        table[SIMPLE] = self._blend.mix(0, table[LAST_VALUE], table[OWN])
+        table[NETWORK] = table[LINEAR] = table[FORECAST] = self._blend.mix(1, table[SIMPLE], table[JOINT])
         if mode is not self._blended:
-            self._blended, self._full = mode, Blend(2, past.shape[1])
+            self._blended = mode
+            self._blend.reset(2)
         if mode and network is not None:
             table[NETWORK] = network.reshape(self._horizon, -1)
             if mode.scaler.reach(table[LAST_VALUE, 0].reshape(shape[1:])) < TRUSTED_REACH:
-                table[FORECAST] = self._full.mix(table[[LINEAR, NETWORK]])
+                table[FORECAST] = self._blend.mix(2, table[LINEAR], table[NETWORK])
         table[-1] = self._intervals.margin(past)
         self._outstanding.append(_Outstanding(table, mode))
         return table[FORECAST].reshape(shape), table[-1].reshape(shape)

@@ -121,7 +121,7 @@ class Mode:
 
     def log_errors(self, misses: Floats) -> Floats:
         """The log of that error for each frame."""
-        return np.log(observed_mean((misses / self.scaler.scale) ** 2, (-2, -1)) + ERROR_FLOOR)
+        return np.asarray(np.log(observed_mean((misses / self.scaler.scale) ** 2, (-2, -1)) + ERROR_FLOOR))
 
     def excess(self, misses: Floats, leads: Ints | None = None) -> Floats:
         """[..., H]: the log of each frame's error over the usual one at its lead, from `misses` [..., H, N, F]."""

@@ -21,38 +21,50 @@ class Ridge:
         self._penalty, self._anchored = penalty, anchored
         self._products: Floats | None = None
         """[G, 1 + inputs, 1 + inputs + outputs]: the first row holds the count and the plain sums."""
-        self._weights: Floats | None = None
-        self._intercept: Floats = np.zeros(1)
+        self._solution: tuple[Floats, Floats] | None = None
+        """Weights and intercepts."""
+        self._solved = self._unsolved = 0
 
-    def fit(self, frames: Floats) -> None:
-        """Add every example in `frames` [T, G * C], which has no gaps, and solve again."""
+    def add(self, frames: Floats, patience: int) -> None:
+        """Add every example in `frames` [T, G * C], which has no gaps.
+
+        Solving is the costly part. It waits for `patience` new examples, or for their number to double.
+        """
         examples = self._examples(frames, self._lags + self._horizon)
         groups, count, _ = examples.shape
         examples = np.concatenate([np.ones((groups, count, 1)), examples], 2)
-        inputs = self._lags * self._channels
-        added = examples[..., : 1 + inputs].mT @ examples
+        added = examples[..., : 1 + self._lags * self._channels].mT @ examples
         if self._products is not None:
-            added += self._products * 0.5 ** (count / HALF_LIFE)
+            self._products *= 0.5 ** (count / HALF_LIFE)
+            added += self._products
         self._products = added
+        self._unsolved += count
+        # With far fewer examples than the penalty, the solution would be little more than the mean.
+        if self._unsolved >= min(patience, max(self._solved, self._penalty / 2)):
+            self._solve(added)
+            self._solved, self._unsolved = self._solved + self._unsolved, 0
 
-        total = added[:, :1, :1]
-        means = added[:, :1, 1:] / total
-        centred = added[:, 1:, 1:] - added[:, 1:, :1] * means
+    def _solve(self, products: Floats) -> None:
+        inputs = self._lags * self._channels
+        total = products[:, :1, :1]
+        means = products[:, :1, 1:] / total
+        centred = products[:, 1:, 1:] - products[:, 1:, :1] * means
         gram, diagonal = centred[..., :inputs], np.arange(inputs)
         # A penalty in proportion to each input's variance makes the result independent of the units.
-        squares = added[:, 1 + diagonal, 1 + diagonal]
+        squares = products[:, 1 + diagonal, 1 + diagonal]
         variance = np.maximum(gram[:, diagonal, diagonal], 0) / total[:, 0]
-        gram[:, diagonal, diagonal] += self._penalty * variance + np.where(squares > 0, 1e-12 * squares, 1)
-        self._weights = np.linalg.solve(gram, centred[..., inputs:])
-        self._intercept = means[..., inputs:] - means[..., :inputs] @ self._weights
+        gram[:, diagonal, diagonal] += self._penalty * variance + np.where(squares > 1e-200, 1e-11 * squares, 1)
+        weights = np.linalg.solve(gram, centred[..., inputs:])
+        self._solution = weights, means[..., inputs:] - means[..., :inputs] @ weights
 
     def forecast(self, frames: Floats) -> Floats:
         """[H, G * C] from the last `lags` of `frames`. Before the first fit, that is the last value."""
-        if self._weights is None:
+        if self._solution is None:
             return np.broadcast_to(frames[-1], (self._horizon, frames.shape[1]))
+        weights, intercepts = self._solution
         recent = frames[-self._lags :] - frames[-1] if self._anchored else frames[-self._lags :]
         inputs = recent.reshape(self._lags, self._groups, -1).swapaxes(0, 1).reshape(self._groups, 1, -1)
-        outputs = (inputs @ self._weights + self._intercept).reshape(self._groups, self._horizon, -1)
+        outputs = (inputs @ weights + intercepts).reshape(self._groups, self._horizon, -1)
         forecast = outputs.swapaxes(0, 1).reshape(self._horizon, -1)
         return np.asarray(forecast + frames[-1] if self._anchored else forecast)
 

@@ -40,10 +40,10 @@ class StepMeter:
             return False
         if self._most >= 3 * frames:
             return True
-        if not self._estimate or self._estimate[0] < self._most:
-            self._estimate = self._most, measure_step(self._gaps)
         if len(self._times) < 2:
             return False
+        if not self._estimate or 2 * self._estimate[0] <= self._most:
+            self._estimate = self._most, measure_step(self._gaps)
         # A wild timestamp must not pass for a long stretch of data, so the last but one has to be near too.
         span, before = ((t - self._times[0]) / self._estimate[1] for t in self._times[:-3:-1])
         return span >= frames - 1.5 and span - before <= frames / 2

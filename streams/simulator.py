@@ -16,7 +16,7 @@ _CHUNK = 250_000
 
 class Simulation(Struct, frozen=True, forbid_unknown_fields=True):
     systems: Annotated[tuple[str, ...], Meta(min_length=1)] = ("S8", "S2")
-    runs: Annotated[int, Meta(ge=1)] = 36
+    runs: Annotated[int, Meta(ge=1)] = 66
     """Per stream, on each visit to a system."""
     frames: Annotated[int, Meta(ge=1, le=1_000_000)] = 120
     """Per run."""
@@ -24,7 +24,7 @@ class Simulation(Struct, frozen=True, forbid_unknown_fields=True):
     particles: Annotated[int, Meta(ge=1, le=1_000)] = 5
     observed: Annotated[float, Meta(gt=0, le=1)] = 1.0
     """The chance that a particle is seen in a frame."""
-    rate: Annotated[float, Meta(ge=0)] = 150.0
+    rate: Annotated[float, Meta(ge=0)] = 200.0
     """Frames per second of real time for each stream. 0 is as fast as they are taken."""
     repeat: bool = True
     """Start the list again at its end."""

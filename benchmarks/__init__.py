@@ -1,0 +1,1 @@
+"""Measurements of the product. The daemon never imports these."""

@@ -1,0 +1,133 @@
+"""The real programs that benchmarks and tests start, all on loopback."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import TypeVar
+
+ROOT = Path(__file__).parent.parent
+_T = TypeVar("_T")
+
+
+def command(name: str) -> str:
+    """One of the product's programs, as installed beside this Python."""
+    return str(Path(sys.executable).parent / name)
+
+
+def wait_for(condition: Callable[[], _T | None], seconds: float, what: str) -> _T:
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.1)
+    return outcome
+
+
+def free_port() -> int:
+    """A port that is free, as is the next one."""
+    while True:
+        with socket.socket() as first, socket.socket() as second:
+            first.bind(("127.0.0.1", 0))
+            port = first.getsockname()[1]
+            try:
+                second.bind(("127.0.0.1", port + 1))
+            except (OSError, OverflowError):
+                continue
+            return port
+
+
+@contextmanager
+def broker_process(port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """What `make broker` runs, once it takes requests."""
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen([ROOT / "deploy/broker/start", str(port)], stdout=log, stderr=log)
+        try:
+            text = Path(log.name).read_text
+            wait_for(lambda: process.poll() is not None or "Kafka Server started" in text(), 300, "the broker")
+            if process.poll() is not None:
+                raise RuntimeError(f"the broker did not start:\n{text()}")
+            yield process
+        finally:
+            process.kill()
+            process.wait()
+            shutil.rmtree(ROOT / f".broker/data-{port}", ignore_errors=True)
+            (ROOT / f".broker/{port}.properties").unlink(missing_ok=True)
+
+
+@contextmanager
+def broker() -> Iterator[str]:
+    """A fresh broker's address."""
+    port = free_port()
+    with broker_process(port):
+        yield f"127.0.0.1:{port}"
+
+
+class Daemon:
+    """`msgode-daemon` with the shipped settings plus `overrides`, working in `folder`."""
+
+    def __init__(self, folder: Path, *overrides: str, program: str = command("msgode-daemon")) -> None:
+        self.port = free_port()
+        self._log = folder / f"daemon-{self.port}.log"
+        settings = [word for setting in (f"http.port={self.port}", *overrides) for word in ("--set", setting)]
+        with self._log.open("wb") as log:
+            arguments = [program, "--config", ROOT / "config.yaml", *settings]
+            self.process = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
+
+    def __enter__(self) -> "Daemon":
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        if self.process.poll() is None:
+            self.stop()
+        if failure[0]:
+            print(self.log)
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text()
+
+    def stop(self) -> int:
+        self.process.terminate()
+        try:
+            return self.process.wait(25)
+        finally:
+            self.process.kill()
+
+    def get(self, path: str) -> tuple[int, str]:
+        """The status and the body. The status is 0 while nothing listens."""
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=10)) as connection:
+            try:
+                connection.request("GET", path)
+                response = connection.getresponse()
+            except ConnectionError:
+                return 0, ""
+            return response.status, response.read().decode()
+
+    def metric(self, name: str) -> float:
+        """The sample with exactly this name and labels, or NaN."""
+        samples = dict(line.rsplit(" ", 1) for line in self.get("/metrics")[1].splitlines())
+        return float(samples.get(name, "nan"))
+
+    def wait_for(self, condition: Callable[[], object], seconds: float, what: str) -> None:
+        wait_for(lambda: condition() or self.process.poll() is not None, seconds, what)
+        if not condition():
+            raise RuntimeError(f"the daemon ended before {what}")
+
+
+def on_kafka(address: str) -> list[str]:
+    """The three settings that point the shipped file at a broker."""
+    return ["source.type=kafka", "sink.type=kafka", f"kafka.bootstrap_servers={address}"]
+
+
+def send(recording: Path, address: str, speed: float = 0, topic: str = "msgode.observations") -> None:
+    options = ["--speed", str(speed), "--topic", topic, "--set", f"kafka.bootstrap_servers={address}"]
+    subprocess.run(
+        [command("msgode"), "simulate", "--recording", recording, *options], check=True, stdout=subprocess.DEVNULL
+    )

@@ -1,0 +1,165 @@
+import json
+from itertools import chain
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import msgode
+from msgode.daemon import engine as engine_module
+from msgode.daemon.engine import Engine
+from msgode.daemon.replay import replay
+from msgode.model.pool import Pool
+from msgode.streams import wire
+from msgode.streams.records import Event, Forecast, Observation
+from tests.systems import QUICK, observations, oscillators, there_and_back
+
+SETTINGS = msgode.load_settings(None, QUICK)
+
+
+def play(records, modes=(), *overrides):
+    outputs = []
+    chosen = msgode.load_settings(None, [*QUICK, *overrides])
+    summary = replay(records, chosen, Pool(modes), lambda result: outputs.extend(result.outputs))
+    return summary, only(Forecast, outputs), only(Event, outputs)
+
+
+def only(kind, outputs):
+    return [output for output in outputs if isinstance(output, kind)]
+
+
+def interleaved(streams):
+    return list(chain.from_iterable(zip(*streams, strict=True)))
+
+
+@pytest.fixture(scope="module")
+def journey():
+    return play(observations(there_and_back()))
+
+
+def test_two_regimes_are_learned_and_the_first_is_recognised(journey):
+    summary, forecasts, events = journey
+    first, second = summary.modes
+    assert [(event.event, event.mode) for event in events] == [
+        ("learning", None),
+        ("created", first),
+        ("drift", None),
+        ("learning", None),
+        ("created", second),
+        ("drift", None),
+        ("switched", first),
+    ]
+    assert [event.evidence.start for event in events if event.event == "drift"] == pytest.approx([70, 140], abs=1.5)
+    assert events[-1].evidence.errors[first] < events[-1].evidence.errors[second]
+    assert {forecast.mode for forecast in forecasts if forecast.t > 147} == {first}
+    assert summary.errors["forecast"] <= summary.errors["linear"] < 0.3 * summary.errors["last_value"]
+
+
+def test_forecasts_keep_their_cadence_and_their_ids_are_distinct(journey):
+    _, forecasts, _ = journey
+    assert [forecast.t for forecast in forecasts] == pytest.approx(np.arange(19, 2100, 10) * 0.1)
+    assert forecasts[0].times == pytest.approx(1.9 + 0.1 * np.arange(1, 9))
+    assert len({forecast.id for forecast in forecasts}) == len(forecasts)
+
+
+def test_the_summary_s_errors_are_those_of_the_published_forecasts(journey):
+    summary, forecasts, _ = journey
+    values, rows = there_and_back(), []
+    for forecast in forecasts[:-1]:
+        seen = round(forecast.t / 0.1) + 1
+        mean, truth = np.stack([node.mean for node in forecast.nodes.values()], 1), values[seen : seen + 8]
+        rows.append([((guess - truth) ** 2 / values.var(0)).mean() for guess in (mean, values[seen - 1])])
+    assert [summary.errors["forecast"], summary.errors["last_value"]] == pytest.approx(np.mean(rows, 0))
+
+
+@pytest.mark.parametrize("cut", [20, 610, 1273])
+def test_no_forecast_depends_on_a_later_observation(journey, cut):
+    values = there_and_back()[: cut + 60]
+    values[cut:] = np.random.default_rng(0).normal(5, 3, values[cut:].shape)
+    changed, original = play(observations(values))[1], journey[1]
+    earlier = cut // 10 - 1
+    assert list(map(wire.encode, changed[:earlier])) == list(map(wire.encode, original[:earlier]))
+    assert wire.encode(changed[earlier]) != wire.encode(original[earlier])
+
+
+def test_many_streams_in_one_regime_pool_their_frames_into_one_mode():
+    streams = [observations(oscillators(2, 260, seed), stream=f"s{seed}") for seed in range(8)]
+    summary, forecasts, _ = play(interleaved(streams))
+    assert len(summary.modes) == summary.events["learning"] == 1
+    assert {forecast.mode for forecast in forecasts[-8:]} == set(summary.modes)
+
+
+def test_streams_in_different_regimes_do_not_mix():
+    streams = [observations(oscillators(1 + seed % 2 * 2, 300, seed), stream=f"s{seed}") for seed in range(8)]
+    summary, forecasts, _ = play(interleaved(streams))
+    final = [mode for _, mode in sorted((forecast.stream, forecast.mode) for forecast in forecasts[-8:])]
+    assert len(summary.modes) == 2
+    assert final == final[:2] * 4
+    assert set(final) == set(summary.modes)
+
+
+def test_a_backlog_queues_one_job_per_regime_without_waiting_for_any():
+    result = Engine(SETTINGS, Pool()).step(observations(there_and_back()))
+    assert len(only(Forecast, result.outputs)) == 209
+    paces = [[np.abs(np.diff(run.values, axis=0)).mean((1, 2)) for run in job.runs] for job in result.jobs]
+    assert sorted(
+        (bool(np.concatenate(pace).max() < 0.18), bool(np.concatenate(pace).min() > 0.18)) for pace in paces
+    ) == [(False, True), (True, False)]
+
+
+def test_failed_challengers_wait_ever_longer():
+    summary, _, events = play(observations(np.random.default_rng(0).normal(size=(3300, 3, 2))), (), "training.steps=10")
+    starts = [event.t for event in events if event.event == "learning"]
+    assert summary.modes == []
+    assert len(starts) == 3
+    assert np.diff(starts) == pytest.approx([80, 160], abs=15)
+
+
+def test_a_frozen_pool_recognises_but_never_trains(slow_mode):
+    summary, _, _ = play(observations(there_and_back()), [slow_mode], "training.enabled=false")
+    assert (summary.modes, summary.events) == ([slow_mode.id], {"switched": 2, "drift": 2})
+
+
+def test_a_frame_with_a_missing_node_waits_only_briefly():
+    engine, records = Engine(SETTINGS, Pool()), observations(oscillators(1, 20))
+    records[-1] = Observation("stream", records[-1].t, {"n0": [0.0, 1.0]})
+    assert engine.step(records, now=10).outputs == engine.step([], now=10.1).outputs == []
+    assert [forecast.t for forecast in engine.step([], now=11).outputs] == [records[-1].t]
+
+
+def test_a_dead_sensor_repeats_its_last_value_and_says_so(slow_mode):
+    values = oscillators(1, 300)
+    values[100:, 1, 0] = values[:, 2] = np.nan
+    last = play(observations(values), [slow_mode])[1][-1]
+    assert (last.mode, list(last.nodes)) == (slow_mode.id, ["n0", "n1"])
+    assert (last.nodes["n0"].unobserved, last.nodes["n1"].unobserved) == ((), (0,))
+    assert (last.nodes["n1"].mean[:, 0] == values[99, 1, 0]).all()
+
+
+def test_at_the_limit_a_new_stream_replaces_only_an_idle_one(monkeypatch):
+    monkeypatch.setattr(engine_module, "MAX_STREAMS", 2)
+    engine = Engine(SETTINGS, Pool())
+    a, b, c = (Observation(name, 0, {"x": [1]}) for name in "abc")
+    assert [output.reason for output in engine.step([a, b, c], now=0).outputs] == ["too_many_streams"]
+    assert engine.step([a, c], now=1000).outputs == []
+    assert list(engine.streams) == ["a", "c"]
+
+
+WILD = st.sampled_from([None, 0.0, 1.0, -1e30, 1e30, 1e-300])
+MISHAPS = st.lists(st.tuples(st.integers(0, 149), st.integers(1, 80), st.integers(0, 5), WILD), max_size=5)
+
+
+@settings(max_examples=40)
+@given(mishaps=MISHAPS, stride=st.sampled_from([1, 10, 40]))
+def test_whatever_comes_in_only_finite_numbers_go_out(slow_mode, mishaps, stride):
+    values = oscillators(1, 150).reshape(150, 6)
+    for start, length, channel, value in mishaps:
+        values[start : start + length, channel:] = value
+    _, forecasts, events = play(observations(values.reshape(150, 3, 2)), [slow_mode], f"window.stride={stride}")
+    for forecast in forecasts:
+        for node in json.loads(wire.encode(forecast))["nodes"].values():
+            lower, mean, upper = np.array([node["lower"], node["mean"], node["upper"]], float)
+            assert np.isfinite([lower, upper]).all()
+            assert ((lower <= mean) & (mean <= upper)).all()
+    assert all(np.isfinite([event.evidence.start, *event.evidence.errors.values()]).all() for event in events)

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from msgode.streams.framing import Cadence, Framer
+from msgode.streams.records import MAX_NODES, Observation, Origin
+
+
+def at(t, run=None, edges=None, **nodes):
+    return Observation("s", t, nodes or {"a": [t], "b": [-t]}, edges, run, Origin(offset=int(min(abs(t), 1e9))))
+
+
+def feed(observations, step=1.0, context=10, first=5, stride=3):
+    framer = Framer(Cadence(step, context, first, stride))
+    framer.queue.extend(observations)
+    return framer, list(iter(framer.advance, None))
+
+
+def due(ticks):
+    return [tick.t for tick in ticks if tick.due]
+
+
+@pytest.mark.parametrize("step", [1.0, None])
+def test_ticks_come_after_the_warm_up_and_then_every_stride(step):
+    _, ticks = feed(map(at, range(15)), step)
+    assert due(ticks) == [4, 7, 10, 13]
+    assert [tick.new for tick in ticks] == [5, 3, 3, 3]
+    assert ticks[-1].frames.values[-10:, 0, 0].tolist() == list(range(4, 14))
+    assert ticks[0].frames.step == 1
+
+
+def test_a_frame_with_a_missing_node_closes_when_a_later_one_begins_or_on_request():
+    partial = [*map(at, range(4)), at(4, a=[4])]
+    framer, ticks = feed(partial)
+    assert ticks == []
+    assert np.isnan(framer.close().frames.values[-1, 1, 0])
+    assert due(feed([*partial, at(5)])[1]) == [4]
+    assert due(feed([*partial, at(4.2, b=[0])])[1]) == [4.2]
+
+
+def test_sensors_on_their_own_clocks_share_frames_and_keep_their_times():
+    times = [(frame + lag, name) for frame in range(200) for lag, name in ((0, "a"), (0.3, "b"), (0.6, "c"))]
+    _, ticks = feed([at(t, **{name: [t]}) for t, name in times], step=None, first=10, stride=10)
+    assert len(ticks) in (19, 20)
+    frames = ticks[-1].frames
+    assert frames.step == 1
+    assert (frames.times == frames.values[..., 0]).all()
+
+
+def test_a_step_measured_slightly_wrong_loses_no_frame():
+    _, ticks = feed([at(frame * 1.03) for frame in range(300)])
+    assert not any(np.isnan(tick.frames.values).any() for tick in ticks)
+    assert sum(tick.new for tick in ticks) == 299
+
+
+def test_a_slightly_late_value_fills_its_frame_and_a_very_late_one_is_rejected():
+    framer, ticks = feed([*(at(t) for t in range(30) if t != 27), at(27), at(2), at(30), at(31)])
+    assert ticks[-1].frames.values[-5:, 0, 0].tolist() == [27, 28, 29, 30, 31]
+    assert [(rejection.reason, rejection.origin.offset) for rejection in framer.rejected] == [("late", 2)]
+
+
+@pytest.mark.parametrize("step", [1.0, None])
+@pytest.mark.parametrize("place", [2, 12])
+def test_one_timestamp_from_the_future_costs_only_itself(step, place):
+    observations = [*map(at, range(40))]
+    framer, ticks = feed([*observations[:place], at(1e9), *observations[place:]], step)
+    assert [rejection.reason for rejection in framer.rejected] == ["bad_time"]
+    assert due(ticks)[-3:] == [31, 34, 37]
+    assert sum(tick.restarted for tick in ticks) == 1
+
+
+def test_a_long_gap_restarts_the_history_and_loses_nothing():
+    framer, ticks = feed(map(at, [*range(7), *range(1000, 1005)]))
+    assert [(tick.t, tick.due, tick.restarted) for tick in ticks] == [
+        (4, True, True),
+        (6, False, False),
+        (1004, True, True),
+    ]
+    assert not framer.rejected
+
+
+@pytest.mark.parametrize("later", [[at(t) for t in range(20)], [at(t, a=[t, t]) for t in range(120, 140)]])
+def test_a_clock_or_a_width_that_changed_for_good_is_followed(later):
+    framer, ticks = feed([*map(at, range(100, 120)), *later])
+    assert len(framer.rejected) == 4
+    assert ticks[-1].t >= later[-3].t
+    assert ticks[-1].frames.values[-1, 0, 0] == ticks[-1].t
+
+
+def test_edges_hold_until_replaced_or_the_run_ends():
+    edges = {0: [("b", "a", "x"), ("a", "ghost", "")], 6: []}
+    _, ticks = feed([*(at(t, "one", edges.get(t)) for t in range(8)), *(at(t, "two") for t in range(5))])
+    assert [tick.frames.edges[-1] for tick in ticks] == [((1, 0, "x"),), (), None]
+    assert [tick.restarted for tick in ticks] == [True, False, True]
+
+
+def test_too_many_nodes_are_refused_by_name():
+    framer, _ = feed([at(0, **{f"n{index}": [0] for index in range(MAX_NODES + 1)})])
+    assert [(r.reason, r.detail) for r in framer.rejected] == [
+        ("too_large", f"a stream may have at most {MAX_NODES} nodes, not {MAX_NODES + 1}")
+    ]
+
+
+MESSY = st.lists(
+    st.tuples(
+        st.sampled_from([1, 1, 1, 1, 0, 0.4, 3, -2, 50, -50, 1e9]),
+        st.dictionaries(st.sampled_from("abc"), st.lists(st.none() | st.floats(-1, 1), min_size=1, max_size=2)),
+        st.sampled_from([None] * 12 + ["other"]),
+    ),
+    max_size=80,
+)
+
+
+@given(MESSY, st.sampled_from([1.0, None]))
+def test_any_sequence_gives_bounded_ticks_however_it_is_batched(moves, step):
+    times = np.cumsum([move[0] for move in moves]).tolist()
+    observations = [Observation("s", t, nodes, None, run) for t, (_, nodes, run) in zip(times, moves, strict=True)]
+    whole, ticks = feed(observations, step)
+    single, trickled = Framer(Cadence(step, 10, 5, 3)), []
+    for observation in observations:
+        single.queue.append(observation)
+        trickled += iter(single.advance, None)
+    assert [(tick.t, tick.new) for tick in ticks] == [(tick.t, tick.new) for tick in trickled]
+    assert whole.rejected == single.rejected
+    for tick in ticks:
+        assert 0 < tick.new <= len(tick.frames.values) == len(tick.frames.edges)
+        assert np.nanmax(tick.frames.times) <= tick.t

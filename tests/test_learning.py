@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import msgode
+from msgode.daemon.forecasts import window_of
+from msgode.daemon.metrics import Metrics
+from msgode.model.backbone import frozen_weights
+from msgode.model.batch import halves
+from msgode.model.challenge import challenge
+from msgode.model.dataset import describe, split
+from msgode.model.forgetting import measure
+from msgode.model.learning import learn
+from msgode.model.pool import Pool, choose
+from msgode.streams.runs import gather
+from tests.systems import RECIPE, oscillators, window
+
+
+def unseen(speed):
+    return [window(oscillators(speed, 24, seed)) for seed in range(100, 112)]
+
+
+@pytest.mark.parametrize("keep", [None, 0.5])
+def test_a_mode_forecasts_unseen_data_far_better_than_the_last_value(keep, slow_mode):
+    mode = learn([window(oscillators(1, 600))], Pool(), replace(RECIPE, keep=keep)) if keep else slow_mode
+    batch, truth = halves(unseen(1))
+    assert mode.error(Pool().run([mode], batch) - truth) < 0.1 * mode.error(batch.last - truth)
+
+
+def test_learning_leaves_the_frozen_weights_and_earlier_forecasts_bit_for_bit(slow_mode):
+    def snapshot(pool):
+        forecasts = pool.forecast([slow_mode] * 12, unseen(1), 8)
+        return frozen_weights(slow_mode.parameters.backbone).tobytes(), np.stack(forecasts).tobytes()
+
+    pool = Pool([slow_mode])
+    before = snapshot(pool)
+    rival = learn([window(oscillators(2, 600))], pool, RECIPE)
+    assert rival.parameters.backbone == slow_mode.parameters.backbone
+    assert rival.parameters.mask != slow_mode.parameters.mask
+    assert snapshot(pool.add(rival)) == before
+
+
+def test_selection_finds_each_regime_s_own_mask(slow_mode, fast_mode):
+    pool = Pool([slow_mode, fast_mode])
+    assert [choose([trial]).mode for trial in pool.trials(unseen(1) + unseen(3))] == [slow_mode] * 12 + [fast_mode] * 12
+
+
+def test_a_mode_is_tried_only_on_streams_that_it_fits(slow_mode):
+    values = oscillators(1, 24)
+    misfits = [window(values[:, :, :1]), window(values[:, :2]), window(values, step=0.2)]
+    assert Pool([slow_mode]).trials(misfits) == [None] * 3
+
+
+def test_forgetting_is_zero_until_a_rival_steals_a_mode_s_probes(slow_mode, fast_mode):
+    def exported(pool):
+        metrics = Metrics()
+        metrics.show(measure(pool))
+        value = metrics.registry.get_sample_value
+        return value("msgode_average_forgetting"), value("msgode_mode_forgetting", {"mode": slow_mode.id})
+
+    pool = Pool([slow_mode, fast_mode])
+    assert exported(pool) == pytest.approx((0, 0), abs=1e-6)
+
+    # The thief learns by heart the windows that selection looks at, and nonsense about what follows them.
+    lures = [window(np.concatenate([probe.past.values, probe.future.values + 3])) for probe in slow_mode.probes]
+    thief = learn([lure[:24] for lure in lures] * 12 + lures * 2, pool, replace(RECIPE, steps=500))
+    stolen = [choose([trial]).mode for trial in pool.add(thief).trials([probe.past for probe in slow_mode.probes])]
+    assert thief in stolen
+    average, own = exported(pool.add(thief))
+    assert own > slow_mode.errors["probes"]
+    assert average > 0
+
+
+def test_the_held_out_frames_come_later_and_are_not_trained_on():
+    counting = np.arange(1000.0).reshape(-1, 1, 1)
+    for runs in [window(counting)], [window(part) for part in np.split(counting, 10)]:
+        training, held_out = (np.concatenate([run.values for run in part]).ravel() for part in split(runs))
+        assert (training.tolist(), held_out.tolist()) == (list(range(800)), list(range(800, 1000)))
+
+
+def test_particles_are_interchangeable_and_sensors_are_not():
+    simulation = msgode.Simulation(systems=("S7",), runs=12, frames=60, repeat=False)
+    particles = [window_of(tick) for _, tick in gather(msgode.simulate(simulation), None, 50).stretches]
+    assert describe(particles, same_nodes=True).nodes is None
+    sensors = [window(oscillators(1, 100, seed) * [[1], [1], [10]]) for seed in range(12)]
+    assert describe(sensors, same_nodes=True).nodes == ("n0", "n1", "n2")
+
+
+def test_a_mode_still_serves_when_a_channel_has_wandered_far_off():
+    def drifting(start):
+        values = oscillators(1, 600, seed=start)
+        values[:, 0, 0] = start + np.arange(600) * 0.05
+        return window(values)
+
+    mode = learn([drifting(0)], Pool(), RECIPE)
+    assert challenge([drifting(1_000_000)], Pool([mode]), RECIPE).known == mode.id
+
+
+def test_a_new_regime_wins_its_challenge(slow_mode):
+    verdict = challenge([window(oscillators(3, 600))], Pool([slow_mode]), RECIPE)
+    assert verdict.learned.id != slow_mode.id
+    assert verdict.errors["network"] < 0.1 * verdict.errors["best_known"]
+
+
+def test_a_known_regime_is_recognised_without_training(slow_mode, fast_mode):
+    def never(*_):
+        pytest.fail("a mask was trained")
+
+    verdict = challenge([window(oscillators(3, 600, seed=5))], Pool([slow_mode, fast_mode]), RECIPE, "cpu", never)
+    assert (verdict.learned, verdict.known) == (None, fast_mode.id)
+
+
+def test_a_better_mask_for_a_known_regime_is_a_new_version_not_a_twin():
+    poor = learn([window(oscillators(1, 600))], Pool(), replace(RECIPE, steps=15))
+    poor = replace(poor, calibration=replace(poor.calibration, log_error=poor.calibration.log_error - 3))
+    better = challenge([window(oscillators(1, 600, seed=1))], Pool([poor]), RECIPE).learned
+    assert (better.id, better.version, better.probes) == (poor.id, 2, poor.probes)
+    assert measure(Pool([better])).forgetting[poor.id] < 0
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.random.default_rng(0).normal(size=(600, 3, 1)), np.full((600, 3, 1), 7.1), np.full((600, 3, 1), np.nan)],
+    ids=["noise", "constant", "missing"],
+)
+def test_data_without_dynamics_gives_no_mode(values):
+    verdict = challenge([window(values)], Pool(), RECIPE)
+    assert (verdict.learned, verdict.failed) == (None, True)

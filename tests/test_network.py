@@ -1,0 +1,122 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from msgode.model import graph
+from msgode.model.backbone import Backbone, frozen_weights
+from msgode.model.batch import against, ahead
+from msgode.model.dataset import describe
+from msgode.model.encoder import Posterior
+from msgode.model.masks import pack, popup, unpack
+from msgode.model.mode import Description, Parameters, assemble
+from msgode.model.scaler import Scaler
+from msgode.model.training import Recipe, train
+from tests.systems import oscillators, window
+
+EDGES = ((0, 1, "x"), (1, 0, "y"), (2, 1, "x"), (0, 1, "y"))
+
+
+def untrained(features=2, seed=0):
+    backbone, rng = Backbone(features, kinds=2), np.random.default_rng(seed)
+    data = Description(Scaler(np.zeros((1, features)), np.ones((1, features))), None, ("x", "y"), 0.1)
+    dense = np.ones(backbone.units, "f"), rng.normal(size=backbone.units).astype("f"), np.zeros((1, 0), "f")
+    return Parameters(backbone, data, pack(torch.tensor(rng.normal(size=backbone.size))), *dense)
+
+
+def forecast(pasts, *members):
+    return assemble(members or [untrained()]).forecast(ahead(pasts, 7))
+
+
+def test_the_frozen_weights_are_the_same_on_every_machine():
+    assert Backbone(4).fingerprint == "45c752a8f8034ba9"
+    with pytest.raises(ValueError, match="read-only"):
+        frozen_weights(Backbone(4))[0] = 0
+
+
+@pytest.mark.parametrize("keep", [None, 0.3])
+def test_edge_popup_thresholds_scores_and_passes_their_gradient(keep):
+    backbone = Backbone(2)
+    scores = torch.randn(backbone.size, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    mask = popup(scores, backbone, keep)
+    (mask * 3).sum().backward()
+    assert set(mask.tolist()) == {0, 1}
+    assert mask.mean().item() == pytest.approx(keep or 0.5, abs=0.01)
+    assert scores[:100][mask[:100] == 1].min() > scores[:100][mask[:100] == 0].max()
+    assert (scores.grad == 3).all()
+    assert len(pack(mask)) == -(-backbone.size // 8)
+    assert (unpack(pack(mask), backbone.size) == mask).all()
+
+
+def test_the_posterior_is_a_gaussian_with_the_right_divergence():
+    mean, log_deviation = torch.full((1, 20_000, 1), 2.0), torch.full((1, 20_000, 1), -1.0)
+    posterior = Posterior(torch.zeros(1, 20_000, 0), mean, log_deviation)
+    sample = posterior.state(torch.Generator().manual_seed(0))
+    assert (sample.mean().item(), sample.std().item()) == pytest.approx((2, np.exp(-1)), abs=0.01)
+    normal = torch.distributions.Normal
+    expected = torch.distributions.kl_divergence(normal(mean, log_deviation.exp()), normal(0, 1))[..., 0]
+    assert torch.allclose(posterior.divergence(), expected)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "features", "edges"), [(1, 1, None), (3, 7, ()), (20, 2, None), (40, 2, EDGES), (1000, 1, None)]
+)
+def test_any_shape_with_gaps_gets_a_finite_forecast_and_gradient(nodes, features, edges):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(30, nodes, features))
+    values[1:][rng.random(values[1:].shape) < 0.4] = np.nan
+    run = window(values, edges)
+    parameters = train([run], describe([run], same_nodes=True), Recipe(12, 4, steps=2), "cpu")
+    made = forecast([run], parameters)
+    assert made.shape == (1, 1, 7, nodes, features)
+    assert np.isfinite(made).all()
+    assert (parameters.gains != 1).any()
+    assert parameters.gains.size + parameters.biases.size + parameters.embedding.size <= parameters.backbone.size / 10
+
+
+def test_dense_and_sparse_graphs_agree(monkeypatch):
+    values = oscillators(2, 20, nodes=4)
+    values[:, 3] = values[-3:, 1] = np.nan
+    pasts = [window(values, (*EDGES, (3, 0, "x"))), window(oscillators(1, 20, nodes=4), ())]
+    dense = forecast(pasts, untrained(), untrained(seed=1))
+    monkeypatch.setattr(graph, "DENSE_NODES", 0)
+    np.testing.assert_allclose(forecast(pasts, untrained(), untrained(seed=1)), dense, atol=1e-4)
+
+
+def test_a_batch_of_masks_and_windows_gives_what_each_gives_alone():
+    pasts, members = (
+        [window(oscillators(1, 20), EDGES), window(oscillators(2, 5), ())],
+        [untrained(), untrained(seed=1)],
+    )
+    alone = [[forecast([past], member)[0, 0] for past in pasts] for member in members]
+    np.testing.assert_allclose(forecast(pasts, *members), alone, atol=1e-4)
+    assert np.abs(alone[0][0] - alone[1][0]).max() > 0.01
+
+
+def test_influence_follows_the_direction_and_kind_of_edges():
+    values = oscillators(1, 20)
+    moved = values + np.array([0, 0, 1])[:, None]
+    before, after = forecast([window(values, ((2, 1, "x"),)), window(moved, ((2, 1, "x"),))])[0]
+    assert np.abs(after - before)[:, 0].max() < 1e-5 < np.abs(after - before)[:, 1].max()
+    before, after = forecast([window(values, ((1, 2, "x"),)), window(moved, ((1, 2, "x"),))])[0]
+    assert np.abs(after - before)[:, :2].max() < 1e-5
+    assert np.abs(forecast([window(values, ((1, 2, "y"),))])[0, 0] - before).max() > 1e-3
+
+
+def test_interchangeable_nodes_can_be_reordered():
+    values = oscillators(1, 20)
+    plain, reversed_ = forecast([window(values), window(values[:, ::-1])])[0]
+    np.testing.assert_allclose(reversed_[:, ::-1], plain, atol=1e-4)
+
+
+def test_real_times_count_and_epoch_times_lose_nothing():
+    past = window(oscillators(1, 20))
+    jitter = np.random.default_rng(0).uniform(-0.04, 0.04, past.times.shape)
+    plain, epoch, uneven = forecast(
+        [past, replace(past, times=past.times + 1.7e9), replace(past, times=past.times + jitter)]
+    )[0]
+    np.testing.assert_allclose(epoch, plain, atol=1e-4)
+    assert np.abs(uneven - plain).max() > 1e-3
+    batch, _ = against([past[:10]], [replace(past[10:12], times=past.times[10:12] + 0.03)])
+    assert batch.leads[0, 0] == pytest.approx([0.13, 0.23])

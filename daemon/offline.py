@@ -11,7 +11,7 @@ from msgode.model.dataset import TooLittleDataError
 from msgode.model.forecaster import Forecaster
 from msgode.model.learning import learn
 from msgode.model.mode import Mode, same_step
-from msgode.model.pool import Pool, choose
+from msgode.model.pool import Choice, Pool, choose
 from msgode.model.training import Progress
 from msgode.model.window import Floats, Window
 from msgode.streams.framing import Tick
@@ -91,10 +91,12 @@ def _select(runs: Sequence[Window], pool: Pool, context: int) -> list[Mode | Non
     ]
     trials = iter(pool.trials([window for own in windows for window in own]))
     choices = [choose([next(trials) for _ in own]) for own in windows]
-    return [
-        None if not c or (c.error > 2 * c.trial.last_value and c.excess > 3 * c.mode.spread) else c.mode
-        for c in choices
-    ]
+    return [None if not choice or _foreign(choice) else choice.mode for choice in choices]
+
+
+def _foreign(choice: Choice) -> bool:
+    """Twenty times its usual error, and little better than the last value."""
+    return choice.excess > 3 and choice.error > 0.7 * choice.trial.last_value
 
 
 def _linear(run: Window, settings: Settings) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 import yaml
@@ -122,6 +122,8 @@ def _parse(text: str | bytes, where: str) -> Any:
 
 def _known(tree: Any, section: Any, prefix: str) -> Any:
     """`tree` without its empty keys. An unknown key is an error that suggests the nearest one."""
+    if get_origin(section) is Literal and "${" not in str(tree) and tree not in get_args(section):
+        raise InputError(f"bad setting {prefix[:-1]}: {tree!r} is not one of {', '.join(sorted(get_args(section)))}")
     if not (isinstance(tree, dict) and isinstance(section, type) and issubclass(section, Struct)):
         return tree
     types = {field.name: field.type for field in msgspec.structs.fields(section)}

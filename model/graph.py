@@ -3,6 +3,7 @@
 A sender that was never observed in the window sends nothing.
 """
 
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import permutations
@@ -88,7 +89,8 @@ class SparseGraph:
 
     def __init__(self, table: Tensor, windows: int, nodes: int, kinds: int) -> None:
         # Imported here because it takes seconds and 150 MB that small graphs never need.
-        from torch_geometric.utils import coalesce, scatter, softmax
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            from torch_geometric.utils import coalesce, scatter, softmax
 
         self._scatter, self._softmax = scatter, softmax
         window, source, target, kind = table.T

@@ -33,11 +33,17 @@ class _Table:
         self._database, self._path, self._mapping = database, path, mapping
         database.execute("set enable_progress_bar = false")
         database.execute("set TimeZone = ?", [mapping.zone])
-        file = database.read_csv(glob.escape(str(path.resolve())), all_varchar=True, header=True)
-        self._names = [name.strip() for name in file.columns]
-        cells = ", ".join(f"trim(#{at + 1}) as c{at}" for at in range(len(self._names)))
-        file.project(cells).create_view("file")
+        file = database.read_csv(glob.escape(str(path.resolve())), all_varchar=True, header=False)
+        file.project(", ".join(f"trim(#{at + 1}) as c{at}" for at in range(len(file.columns)))).create_view("file")
         database.execute("create table cells as select row_number() over () as row, * from file")
+        # Spreadsheets pad a title to the table's width. The header names the time, or else is the first full row.
+        top = database.execute("select * from cells order by row limit 20").fetchall()
+        if not top:
+            raise InputError(f"{path} is empty")
+        times = {mapping.time.casefold()} if mapping.time else set(TIME_COLUMNS)
+        header, *names = max(top, key=lambda row: (any(str(c).casefold() in times for c in row), sum(map(bool, row))))
+        self._names = [name or f"column{at}" for at, name in enumerate(names)]
+        database.execute("delete from cells where row <= ?", [header])
 
     def records(self) -> Iterator[Record]:
         mapping = self._mapping

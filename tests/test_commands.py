@@ -137,7 +137,7 @@ def test_a_mistake_gives_one_line_and_status_2(tmp_path, capsys, words, cause):
 
 
 def test_arguments_and_settings_are_checked_without_loading_torch():
-    script = "import sys; from msgode.daemon.cli import main; print(main(['simulate', '--set', 'x=1']), 'torch' in sys.modules)"
+    script = "import sys, msgode.daemon.cli as c; print(c.main(['simulate', '--set', 'x=1']), 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "2 False\n"
 
 

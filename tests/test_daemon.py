@@ -15,7 +15,8 @@ from benchmarks.processes import Daemon, command, free_port, wait_for
 from tests.conftest import require
 from tests.systems import QUICK, observations, there_and_back, write
 
-CONTRACT = "observations_total forecasts_total rejected_total modes mode_switches_total average_performance average_forgetting mode_forgetting"
+CONTRACT = """observations_total forecasts_total rejected_total modes mode_switches_total
+average_performance average_forgetting mode_forgetting"""
 BRISK = ["simulator.systems=[S7]", "simulator.rate=400", "training.min_frames=600"]
 
 

@@ -102,10 +102,11 @@ def test_streams_in_different_regimes_do_not_mix():
 def test_a_backlog_queues_one_job_per_regime_without_waiting_for_any():
     result = Engine(SETTINGS, Pool()).step(observations(there_and_back()))
     assert len(only(Forecast, result.outputs)) == 209
-    paces = [[np.abs(np.diff(run.values, axis=0)).mean((1, 2)) for run in job.runs] for job in result.jobs]
-    assert sorted(
-        (bool(np.concatenate(pace).max() < 0.18), bool(np.concatenate(pace).min() > 0.18)) for pace in paces
-    ) == [(False, True), (True, False)]
+    spans = [[(run.times.min(), run.times.max()) for run in job.runs] for job in result.jobs]
+    assert [{(start // 70 % 2, end // 70 % 2) for start, end in job} for job in spans] in (
+        [{(0, 0)}, {(1, 1)}],
+        [{(1, 1)}, {(0, 0)}],
+    )
 
 
 def test_failed_challengers_wait_ever_longer():

@@ -63,8 +63,8 @@ def test_a_bad_cell_or_date_costs_only_itself(tmp_path):
         {"a": [4], "b": [4]},
     ]
     assert [(r.reason, r.origin.offset) for r in records if not isinstance(r, Observation)] == [
-        ("bad_value", 2),
-        ("bad_time", 3),
+        ("bad_value", 3),
+        ("bad_time", 4),
     ]
 
 

@@ -10,8 +10,9 @@ from msgode.model.backbone import frozen_weights
 from msgode.model.batch import halves
 from msgode.model.challenge import challenge
 from msgode.model.dataset import describe, split
-from msgode.model.forgetting import measure
+from msgode.model.forgetting import measure, probe_error
 from msgode.model.learning import learn
+from msgode.model.mode import Probe
 from msgode.model.pool import Pool, choose
 from msgode.streams.runs import gather
 from tests.systems import RECIPE, oscillators, window
@@ -53,23 +54,29 @@ def test_a_mode_is_tried_only_on_streams_that_it_fits(slow_mode):
 
 
 def test_forgetting_is_zero_until_a_rival_steals_a_mode_s_probes(slow_mode, fast_mode):
-    def exported(pool):
+    def exported(pool, mode):
         metrics = Metrics()
         metrics.show(measure(pool))
         value = metrics.registry.get_sample_value
-        return value("msgode_average_forgetting"), value("msgode_mode_forgetting", {"mode": slow_mode.id})
+        return value("msgode_average_forgetting"), value("msgode_mode_forgetting", {"mode": mode.id})
 
-    pool = Pool([slow_mode, fast_mode])
-    assert exported(pool) == pytest.approx((0, 0), abs=1e-6)
+    assert exported(Pool([slow_mode, fast_mode]), slow_mode) == pytest.approx((0, 0), abs=1e-6)
 
-    # The thief learns by heart the windows that selection looks at, and nonsense about what follows them.
-    lures = [window(np.concatenate([probe.past.values, probe.future.values + 3])) for probe in slow_mode.probes]
-    thief = learn([lure[:24] for lure in lures] * 12 + lures * 2, pool, replace(RECIPE, steps=500))
-    stolen = [choose([trial]).mode for trial in pool.add(thief).trials([probe.past for probe in slow_mode.probes])]
-    assert thief in stolen
-    average, own = exported(pool.add(thief))
-    assert own > slow_mode.errors["probes"]
-    assert average > 0
+    # Both regimes begin with the same ramp, which the thief knows better. But the thief's then turns back.
+    ramp = np.arange(36.0).reshape(-1, 1, 1)
+    rising, turning = window(ramp), window(np.minimum(ramp, 72 - 2 * ramp))
+    owner = learn([rising] * 10, Pool(), replace(RECIPE, steps=3))
+    owner = replace(owner, probes=(Probe(rising[:24], rising[24:]),))
+    owner = replace(owner, errors={"probes": probe_error(Pool([owner]), owner)})
+    pool = Pool([owner, slow_mode])
+    assert exported(pool, owner) == pytest.approx((0, 0), abs=1e-6)
+
+    thief = learn([turning] * 10, pool, replace(RECIPE, steps=200))
+    pool = pool.add(thief)
+    assert choose(pool.trials([rising[:24]])).mode is thief
+    average, own = exported(pool, owner)
+    assert own > owner.errors["probes"]
+    assert average == pytest.approx(own / 2)
 
 
 def test_the_held_out_frames_come_later_and_are_not_trained_on():

@@ -12,6 +12,8 @@ from msgode.streams.mapping import Input
 from msgode.streams.records import MAX_VALUE, InputError, Observation, Origin, Reason, Record, Rejection
 
 TIME_COLUMNS = ("t", "time", "timestamp", "datetime", "date")
+_PLAIN_DAYS = ("%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
+_CLOCKS = (" %H:%M:%S", " %H:%M:%S.%f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 _BLANKS = "('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '-')"
 
 
@@ -33,7 +35,9 @@ class _Table:
         self._database, self._path, self._mapping = database, path, mapping
         database.execute("set enable_progress_bar = false")
         database.execute("set TimeZone = ?", [mapping.zone])
-        file = database.read_csv(glob.escape(str(path.resolve())), all_varchar=True, header=False)
+        file = database.read_csv(
+            glob.escape(str(path.resolve())), all_varchar=True, header=False, null_padding=True, strict_mode=False
+        )
         file.project(", ".join(f"trim(#{at + 1}) as c{at}" for at in range(len(file.columns)))).create_view("file")
         database.execute("create table cells as select row_number() over () as row, * from file")
         # Spreadsheets pad a title to the table's width. The header names the time, or else is the first full row.
@@ -42,38 +46,44 @@ class _Table:
             raise InputError(f"{path} is empty")
         times = {mapping.time.casefold()} if mapping.time else set(TIME_COLUMNS)
         header, *names = max(top, key=lambda row: (any(str(c).casefold() in times for c in row), sum(map(bool, row))))
-        self._names = [name or f"column{at}" for at, name in enumerate(names)]
+        self._names = [name or "" for name in names]
         database.execute("delete from cells where row <= ?", [header])
 
     def records(self) -> Iterator[Record]:
         mapping = self._mapping
         time, stream, run = self._time_column(), self._find("stream"), self._find("run")
         ignored = {time, stream, run, *(self._require(name, "input.ignore") for name in mapping.ignore)}
-        numeric = self._numeric([at for at in range(len(self._names)) if at not in ignored])
+        numeric = self._numeric([at for at, name in enumerate(self._names) if name and at not in ignored])
         nodes = defaultdict(list)
         for place, at in enumerate(numeric):
             nodes[self._names[at].rpartition(".")[0] or self._names[at]].append(place)
 
         seconds = "dense_rank() over (order by row) - 1" if time is None else _number(time)
-        date = "null" if time is None else f"epoch_us(try_cast(upper(c{time}) as timestamptz)) / 1e6"
+        date = "null" if time is None else f"epoch_us({self._date(time)}) / 1e6"
         stamp, stream_name, run_name = ("null" if at is None else f"c{at}" for at in (time, stream, run))
         anything = ", ".join(f"nullif(c{at}, '')" for at in [*numeric, *([] if time is None else [time])])
         # A cell that is neither blank nor a number becomes infinity, which is then refused like any wild value.
         values = ", ".join(
             f"case when lower(c{at}) not in {_BLANKS} then coalesce({_number(at)}, 'inf') end" for at in numeric
         )
+        named = max(at for at, name in enumerate(self._names) if name) + 1
+        surplus = " or ".join(["false", *(f"c{at} != ''" for at in range(named, len(self._names)))])
         rows = self._database.execute(
-            f"""select row, {stream_name}, {run_name}, {stamp}, {seconds} as seconds, {date} as date, [{values}]
+            f"""select row, {stream_name}, {run_name}, {stamp}, {seconds} as seconds, {date} as date, {surplus},
+            [{values}]
             from cells where coalesce({anything}) is not null
             order by min(row) over (partition by {run_name}), coalesce(seconds, date), row"""
         )
         while batch := rows.fetchmany(1024):
-            for row, name, run_id, text, number, dated, cells in batch:
+            for row, name, run_id, text, number, dated, ragged, cells in batch:
                 origin = Origin(self._path.name, 0, row)
+                if ragged:
+                    yield Rejection(Reason.WRONG_WIDTH, "the row has more cells than the header", origin)
+                    continue
                 try:
                     t = self._seconds(number, dated)
                 except ValueError:
-                    detail = f"the time {text!r} is neither a number nor a date written year first"
+                    detail = f"the time {text!r} is neither a number nor a date with a four-digit year"
                     yield Rejection(Reason.BAD_TIME, detail, origin)
                     continue
                 for place in [place for place, cell in enumerate(cells) if cell and not abs(cell) <= MAX_VALUE]:
@@ -83,10 +93,30 @@ class _Table:
                 observed = {node: [cells[place] for place in places] for node, places in nodes.items()}
                 yield Observation(name or mapping.stream or self._path.stem, t, observed, None, run_id, origin)
 
+    def _date(self, column: int) -> str:
+        """An expression for the column as a moment. The whole column decides whether days or months come first."""
+        year_first = f"try_cast(upper(c{column}) as timestamptz)"
+        day_first, month_first = (
+            f"try_strptime(c{column}, {[day + clock for day in days for clock in _CLOCKS]})::timestamptz"
+            for days in (("%d/%m/%Y", "%d-%m-%Y", *_PLAIN_DAYS), ("%m/%d/%Y", "%m-%d-%Y", *_PLAIN_DAYS))
+        )
+        days, months, differing = self._database.execute(
+            f"""select count({day_first}), count({month_first}), count(*) filter ({day_first} != {month_first})
+            from cells where {_number(column)} is null and not regexp_matches(c{column}, '^[0-9]{{4}}')"""
+        ).fetchall()[0]
+        if days == months and differing:
+            raise InputError(
+                f"{self._path}: the dates in column {self._names[column]!r} may have the day or the month first; "
+                "write them year first, as in 2024-03-15"
+            )
+        return (
+            f"coalesce({day_first if days >= months else month_first}, {year_first})" if days + months else year_first
+        )
+
     def _seconds(self, number: float | None, dated: float | None) -> float:
         if number is not None:
             return number / self._mapping.rate if self._mapping.rate else self._mapping.clock.seconds(number)
-        # A year this early comes from reading a date like 02/01/24 year first.
+        # A year this early comes from a date with a two-digit year, like 02/01/24.
         if dated is None or not -1e10 < dated < 1e12:
             raise ValueError
         return dated
@@ -141,4 +171,4 @@ class _Table:
 
 
 def _number(column: int) -> str:
-    return f"try_cast(replace(c{column}, ',', '.') as double)"
+    return f"try_cast(replace(replace(c{column}, chr(8722), '-'), ',', '.') as double)"

@@ -30,6 +30,8 @@ def read(folder, text, name="rig.csv", **mapping):
         CLEAN.replace("time", "TimeStamp"),
         CLEAN.replace("\n", "\n\n") + ",,,\n",
         CLEAN.replace(",,", ",NaN,"),
+        CLEAN.replace("\n", "\r\n", 2) + "  \n",
+        CLEAN.replace("2024-01-02T", "02.01.2024 ").replace("Z", ""),
         CLEAN.replace("T00:", " 00:").replace("Z", ""),
         CLEAN.replace("T00:", "T02:").replace("Z", "+02:00"),
         CLEAN.replace("2024-01-02T00:00:0", "170415360").replace("Z", "000"),
@@ -44,6 +46,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("t,a\n01/02/2024,1\n01/03/2024,2\n", "the day or the month first"),
         ("a,b\n1,2\n", "no time column"),
         ("t,a\n1,x\n2,y\n", "no column of numbers"),
         ('t,a\n1,"1,234"\n2,"2,500"\n', "decimals or thousands"),
@@ -55,8 +58,13 @@ def test_an_unclear_table_is_refused_with_the_cause(tmp_path, text, cause):
         read(tmp_path, text)
 
 
+@pytest.mark.parametrize("dates", [("12/01/1970", "13/01/1970"), ("1/12/1970", "1/13/1970")])
+def test_a_later_date_settles_whether_days_come_first(tmp_path, dates):
+    assert [r.t / 86400 for r in read(tmp_path, "date,a\n{},1\n{},2\n".format(*dates))] == [11, 12]
+
+
 def test_a_bad_cell_or_date_costs_only_itself(tmp_path):
-    records = read(tmp_path, "t,a,b\n1,1,1\n2,ERR,2\n01/02/2024,3,3\n4,4,4\n")
+    records = read(tmp_path, "t,a,b\n1,1,1\n2,ERR,2\nnoon,3,3\n4,4,4\n")
     assert [record.nodes for record in records if isinstance(record, Observation)] == [
         {"a": [1], "b": [1]},
         {"a": [None], "b": [2]},
@@ -66,6 +74,11 @@ def test_a_bad_cell_or_date_costs_only_itself(tmp_path):
         ("bad_value", 3),
         ("bad_time", 4),
     ]
+
+
+def test_a_row_with_too_many_cells_is_rejected_and_an_unnamed_index_is_no_node(tmp_path):
+    good, bad = read(tmp_path, ",t,a\n0,1,1.5\n1,2,2,5\n")
+    assert (good.nodes, bad.reason) == ({"a": [1.5]}, "wrong_width")
 
 
 def test_the_input_settings_map_a_table(tmp_path):

@@ -1,6 +1,5 @@
 """Users' timestamps as seconds, and a stream's step from the gaps between them."""
 
-import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Literal
@@ -44,9 +43,9 @@ def measure_step(gaps: Sequence[float]) -> float:
     if np.quantile(np.abs(sizes / short - frames), 0.8) > 0.15 or (frames == 0).mean() > 0.1:
         frames = np.ones_like(sizes)
         if np.quantile(sizes, 0.75) < 2 * short:
-            frames = np.round(sizes / np.median(sizes))
+            frames = np.maximum(np.floor(sizes / np.median(sizes) + 0.25), 1)
     step = float(sizes.sum() / frames.sum())
-    doubt = max(float(np.std(sizes - frames * step)) / math.sqrt(len(sizes)), 1e-6 * step)
+    doubt = max(float(np.std(sizes - frames * step)) / len(sizes) ** 0.75, 1e-6 * step)
     for digits in range(1, 6):
         for rounded in (float(f"{step:.{digits}g}"), 1 / float(f"{1 / step:.{digits}g}")):
             if abs(rounded - step) <= min(doubt, 0.1 * step):

@@ -48,6 +48,17 @@ def test_sensors_on_their_own_clocks_share_frames_and_keep_their_times():
     assert (frames.times == frames.values[..., 0]).all()
 
 
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(("jitter", "seen"), [(0, 0.45), (0.3, 1), (0.3, 0.7)])
+def test_the_step_is_found_in_time_despite_jitter_and_missing_nodes(seed, jitter, seen):
+    rng = np.random.default_rng(seed)
+    times = np.arange(50) + rng.uniform(-jitter, jitter, 50)
+    records = [Observation("s", t, {name: [0] for name in "abcde" if rng.random() < seen}) for t in times]
+    first = feed(records, step=None, context=50, first=20)[1][0]
+    assert first.frames.step == pytest.approx(1, rel=0.25 * jitter)
+    assert first.t < 25
+
+
 def test_a_step_measured_slightly_wrong_loses_no_frame():
     _, ticks = feed([at(frame * 1.03) for frame in range(300)])
     assert not any(np.isnan(tick.frames.values).any() for tick in ticks)

@@ -5,8 +5,11 @@ import resource
 import subprocess
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from time import process_time
+
+import numpy as np
 
 import msgode
 from benchmarks.processes import Daemon, broker, command, on_kafka, send
@@ -45,10 +48,23 @@ def network(mode: msgode.Mode, scale: int) -> None:
     for label, batch, repeats in ("alone", pasts[:1], 100 * scale), ("256 windows at once", pasts, 4 * scale):
         seconds = timed(lambda batch=batch: pool.forecast([mode] * len(batch), batch, 20), repeats)
         show(f"network, {label}", len(batch) * repeats, seconds)
+    for nodes in 100, 1000:
+        ring = tuple((node, (node + hop) % nodes, "1") for node in range(nodes) for hop in (-1, 1))
+        first = pasts[0]
+        wide = replace(
+            first,
+            values=np.tile(first.values, (1, nodes // 5, 1)),
+            times=np.tile(first.times, (1, nodes // 5)),
+            edges=[ring] * len(first),
+            nodes=tuple(map(str, range(nodes))),
+        )
+        pool.forecast([mode], [wide], 20)
+        seconds = timed(lambda wide=wide: pool.forecast([mode], [wide], 20), 5 * scale)
+        show(f"network, alone, a ring of {nodes} nodes", 5 * scale, seconds)
 
 
-def engine(mode: msgode.Mode, streams: int, runs: int, particles: int = 5) -> None:
-    records = simulated(3, streams=streams, runs=runs, frames=200, particles=particles)
+def engine(mode: msgode.Mode, streams: int, runs: int) -> None:
+    records = simulated(3, streams=streams, runs=runs, frames=200)
     running = Engine(msgode.load_settings(None, ["training.enabled=false"]), Pool([mode]))
     made = served = 0
     start = process_time()
@@ -57,7 +73,7 @@ def engine(mode: msgode.Mode, streams: int, runs: int, particles: int = 5) -> No
             if isinstance(output, Forecast):
                 made, served = made + 1, served + (output.mode is not None)
     show(
-        f"engine, {streams} streams of {particles} nodes",
+        f"engine, {streams} streams",
         made,
         process_time() - start,
         f"{served / made:.0%} by a mode",
@@ -106,8 +122,8 @@ def main() -> None:
         mode = msgode.learn(data, SYSTEM)
         print(f"a mode from {mode.frames} frames on {mode.device}: {process_time() - start:.1f} CPU-seconds")
         network(mode, scale)
-        for streams, runs, particles in (1, 8 * scale, 5), (100, scale, 5), (200 * scale, 1, 5), (10, 1, 20 * scale):
-            engine(mode, streams, runs, particles)
+        for streams, runs in (1, 8 * scale), (100, scale), (200 * scale, 1):
+            engine(mode, streams, runs)
     commands(mode, scale, kafka=not quick)
 
 

@@ -1,5 +1,6 @@
 """The command lines. Heavy modules load only after the arguments and the settings have passed."""
 
+import gc
 import logging
 import signal
 import sys
@@ -74,6 +75,8 @@ def _guarded(program: str, arguments: Namespace, run: Callable[[Settings], None]
     logging.getLogger("msgode").setLevel(logging.INFO)
     # The client logs every retry of every connection. What matters of that is said once, by our own code.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    # Records hold no cycles, and at the default threshold the collector takes a tenth of the time looking for some.
+    gc.set_threshold(100_000)
     try:
         run(load_settings(arguments.config, arguments.set))
     except (InputError, OSError) as error:

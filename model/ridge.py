@@ -1,5 +1,7 @@
 """An online ridge autoregression that forecasts every lead directly."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -7,6 +9,16 @@ from msgode.model.window import Floats
 
 # Examples lose half their weight over this many frames, so that a stream's first day does not outvote its present.
 HALF_LIFE = 30_000
+
+# Inputs further than this from those it was fitted on, in mean squared deviations, get less and less trust.
+TRUSTED = 9.0
+
+
+class _Solution(NamedTuple):
+    weights: Floats
+    input_means: Floats
+    output_means: Floats
+    precision: Floats
 
 
 class Ridge:
@@ -21,8 +33,7 @@ class Ridge:
         self._penalty, self._anchored = penalty, anchored
         self._products: Floats | None = None
         """[G, 1 + inputs, 1 + inputs + outputs]: the first row holds the count and the plain sums."""
-        self._solution: tuple[Floats, Floats] | None = None
-        """Weights and intercepts."""
+        self._solution: _Solution | None = None
         self._solved = self._unsolved = 0
 
     def add(self, frames: Floats, patience: int) -> None:
@@ -55,18 +66,23 @@ class Ridge:
         variance = np.maximum(gram[:, diagonal, diagonal], 0) / total[:, 0]
         gram[:, diagonal, diagonal] += self._penalty * variance + np.where(squares > 1e-200, 1e-11 * squares, 1)
         weights = np.linalg.solve(gram, centred[..., inputs:])
-        self._solution = weights, means[..., inputs:] - means[..., :inputs] @ weights
+        precision = 1 / np.maximum(variance, 1e-11 * squares / total[:, 0] + 1e-200)[:, None]
+        self._solution = _Solution(weights, means[..., :inputs], means[..., inputs:], precision)
 
     def forecast(self, frames: Floats) -> Floats:
         """[H, G * C] from the last `lags` of `frames`. Before the first fit, that is the last value."""
         if self._solution is None:
             return np.broadcast_to(frames[-1], (self._horizon, frames.shape[1]))
-        weights, intercepts = self._solution
+        solution = self._solution
         recent = frames[-self._lags :] - frames[-1] if self._anchored else frames[-self._lags :]
         inputs = recent.reshape(self._lags, self._groups, -1).swapaxes(0, 1).reshape(self._groups, 1, -1)
-        outputs = (inputs @ weights + intercepts).reshape(self._groups, self._horizon, -1)
-        forecast = outputs.swapaxes(0, 1).reshape(self._horizon, -1)
-        return np.asarray(forecast + frames[-1] if self._anchored else forecast)
+        inputs = inputs - solution.input_means
+        outputs = (inputs @ solution.weights + solution.output_means).reshape(self._groups, self._horizon, -1)
+        if not self._anchored:
+            outputs -= frames[-1].reshape(self._groups, 1, -1)
+        surprise = (np.minimum(inputs**2, 1e100) * solution.precision).mean(2, keepdims=True)
+        outputs *= TRUSTED / np.maximum(surprise, TRUSTED)
+        return np.asarray(frames[-1] + outputs.swapaxes(0, 1).reshape(self._horizon, -1))
 
     def _examples(self, frames: Floats, span: int) -> Floats:
         """[G, examples, span * C]"""

@@ -109,6 +109,13 @@ def test_a_backlog_queues_one_job_per_regime_without_waiting_for_any():
     )
 
 
+@pytest.mark.parametrize("system", ["S2", "S7", "C2"])
+def test_the_fallback_does_not_run_wild_at_a_bounce_or_in_a_new_run(system):
+    simulation = msgode.Simulation(systems=(system,), streams=10, runs=3, repeat=False, seed=7)
+    errors = play(msgode.simulate(simulation), (), "training.enabled=false", "window.horizon=20")[0].errors
+    assert errors["forecast"] < 1.05 * errors["last_value"]
+
+
 def test_failed_challengers_wait_ever_longer():
     summary, _, events = play(observations(np.random.default_rng(0).normal(size=(3300, 3, 2))), (), "training.steps=10")
     starts = [event.t for event in events if event.event == "learning"]

@@ -1,5 +1,6 @@
 """`msgode replay`, `learn` and `predict`: files in, files and a few lines out. Bars show only on a terminal."""
 
+import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
@@ -80,7 +81,12 @@ def predict(arguments: Namespace, settings: Settings) -> None:
 
 
 def _read(path: Path, settings: Settings) -> Iterator[Record]:
-    return iter(tqdm(files.read(path, settings.input), "reading", unit=" records", disable=None, leave=False, delay=1))
+    records = files.read(path, settings.input)
+    if not sys.stderr.isatty():
+        return records
+    with path.open("rb") as file:
+        lines = sum(1 for _ in file)
+    return iter(tqdm(records, path.name, lines, unit=" records", leave=False))
 
 
 class _Bar:

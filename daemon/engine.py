@@ -45,10 +45,10 @@ class Engine:
         self._recruiter = Recruiter(settings.training.min_frames)
         self._waiting: dict[str, Stream] = {}
         self._leads: dict[int, Stream] = {}
-        self._unexamined = 0
+        self._unexamined, self._examined_at = 0, 0.0
 
     def step(self, records: Iterable[Record], now: float = 0.0) -> Result:
-        """Work through `records`. `now`, in seconds on any clock, only ends waits for missing nodes."""
+        """Work through `records`. `now`, in seconds on any clock, only ends waits."""
         result = Result()
         active: dict[str, Stream] = {}
         for record in records:
@@ -67,14 +67,19 @@ class Engine:
         self._waiting = {name: stream for name, stream in (self._waiting | active).items() if stream.framer.waiting}
         overdue = [stream for stream in self._waiting.values() if now - stream.heard >= FRAME_WAIT]
         self._round([(stream, stream.framer.close()) for stream in overdue], result)
-        self._recruit(result)
+        # Looking costs time per stream, so it waits for some frames per stream, or for a lull.
+        lull = not active and now - self._examined_at > 1 + len(self.streams) / 100
+        if self._unexamined >= 50 * len(self.streams) or (self._unexamined and lull):
+            self._examined_at = now
+            self._recruit(result)
         return result
 
-    def finish(self) -> Result:
-        """No more records will come: close every open frame."""
+    def finish(self, *, learn: bool = True) -> Result:
+        """No more records will come: close every open frame, and with `learn` look once more for a job."""
         result = Result()
         self._round([(stream, stream.framer.finish()) for stream in self.streams.values()], result)
-        self._recruit(result, force=True)
+        if learn:
+            self._recruit(result)
         return result
 
     def settle(self, job: Job, verdict: Verdict) -> Result:
@@ -146,11 +151,10 @@ class Engine:
         share = max(TRAINING_MEMORY // max(len(self.streams), 1), window.context + window.horizon + UNSURE_FRAMES)
         return min(share, 4 * training.min_frames + UNSURE_FRAMES)
 
-    def _recruit(self, result: Result, *, force: bool = False) -> None:
-        # Looking costs time per stream, so it waits for as many frames per stream.
-        if not self._settings.training.enabled or (self._unexamined < 50 * len(self.streams) and not force):
-            return
+    def _recruit(self, result: Result) -> None:
         self._unexamined = 0
+        if not self._settings.training.enabled:
+            return
         while recruited := self._recruiter.recruit(s.episode for s in self.streams.values() if s.episode):
             job, members = recruited
             lead = self._leads[job.number] = self.streams[members[0].stream]

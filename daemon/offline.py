@@ -11,7 +11,7 @@ from msgode.model.dataset import TooLittleDataError
 from msgode.model.forecaster import Forecaster
 from msgode.model.learning import learn
 from msgode.model.mode import Mode, same_step
-from msgode.model.pool import Choice, Pool, choose
+from msgode.model.pool import Pool, Trial, choose
 from msgode.model.training import Progress
 from msgode.model.window import Floats, Window
 from msgode.streams.framing import Tick
@@ -81,7 +81,7 @@ def _predict(ends: Sequence[tuple[str, Tick]], pool: Pool, settings: Settings) -
 
 
 def _select(runs: Sequence[Window], pool: Pool, context: int) -> list[Mode | None]:
-    """Pooled over each run's last few windows. A mode that is plainly out of place is not used."""
+    """Pooled over each run's last few windows."""
     windows = [
         [
             run[max(end - context, 0) : end]
@@ -90,13 +90,15 @@ def _select(runs: Sequence[Window], pool: Pool, context: int) -> list[Mode | Non
         for run in runs
     ]
     trials = iter(pool.trials([window for own in windows for window in own]))
-    choices = [choose([next(trials) for _ in own]) for own in windows]
-    return [None if not choice or _foreign(choice) else choice.mode for choice in choices]
+    return [_pick([next(trials) for _ in own]) for own in windows]
 
 
-def _foreign(choice: Choice) -> bool:
-    """Twenty times its usual error, and little better than the last value."""
-    return choice.excess > 3 and choice.error > 0.7 * choice.trial.last_value
+def _pick(trials: Sequence[Trial | None]) -> Mode | None:
+    """The best mode, unless it has 20 times its usual error and no use. One window may just hold a collision."""
+    if not (choice := choose(trials)):
+        return None
+    useless = choice.error > (0.7 if len(trials) == POOLED else 2) * choice.trial.last_value
+    return None if useless and choice.excess > 3 else choice.mode
 
 
 def _linear(run: Window, settings: Settings) -> tuple[Floats, Floats]:

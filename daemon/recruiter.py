@@ -14,7 +14,9 @@ from msgode.model.challenge import Verdict
 from msgode.model.window import Window
 
 MAX_JOBS = 16
+# The shelf holds at most so many episodes, with frames for so many jobs.
 SHELF = 64
+SHELF_JOBS = 16
 MAX_DOUBLINGS = 8
 _SEEDS = 8
 
@@ -28,7 +30,7 @@ class Job:
 class Recruiter:
     def __init__(self, min_frames: int) -> None:
         self._min_frames = min_frames
-        self._shelf: deque[Episode] = deque(maxlen=SHELF)
+        self._shelf: list[Episode] = []
         """Closed episodes that no mode explained."""
         self._pending: dict[int, list[Episode]] = {}
         self._setbacks: deque[Episode] = deque(maxlen=SHELF)
@@ -40,8 +42,9 @@ class Recruiter:
         return len(self._pending)
 
     def shelve(self, episode: Episode) -> None:
-        if episode.sure and not episode.explained:
-            self._shelf.append(episode)
+        """Keep a closed episode's frames if no mode explained them, for as long as there is room."""
+        self._shelf.append(episode)
+        self._keep_shelved(lambda shelved: shelved.held > 0 and not shelved.explained)
 
     def forget(self, stream: str) -> None:
         self._keep_shelved(lambda episode: episode.stream != stream)
@@ -49,7 +52,7 @@ class Recruiter:
     def recruit(self, running: Iterable[Episode]) -> tuple[Job, list[Episode]] | None:
         """A job and the episodes that it came from, the longest first."""
         waiting = [episode for episode in (*self._shelf, *running) if episode.sure and not episode.explained]
-        if self.pending >= MAX_JOBS or sum(episode.sure for episode in waiting) < self._min_frames:
+        if self.pending >= MAX_JOBS or not self._enough(waiting):
             return None
         for _ in range(_SEEDS):
             if not waiting:
@@ -79,10 +82,22 @@ class Recruiter:
         return members
 
     def _keep_shelved(self, wanted: Callable[[Episode], bool]) -> None:
-        self._shelf = deque(filter(wanted, self._shelf), SHELF)
+        kept: list[Episode] = []
+        room = SHELF_JOBS * self._min_frames
+        for episode in reversed(self._shelf):
+            if wanted(episode) and room > 0 and len(kept) < SHELF:
+                kept.append(episode)
+                room -= episode.held
+            else:
+                episode.close(episode.held)
+        self._shelf = kept[::-1]
+
+    def _enough(self, episodes: list[Episode]) -> bool:
+        held, sure = sum(episode.held for episode in episodes), sum(episode.sure for episode in episodes)
+        return held >= self._min_frames and sure >= 0.75 * self._min_frames
 
     def _ripe(self, seed: Episode, group: list[Episode]) -> bool:
-        if sum(episode.sure for episode in group) < self._min_frames:
+        if not self._enough(group):
             return False
         if any(seed.alike(members[0]) for members in self._pending.values()):
             return False

@@ -87,7 +87,7 @@ class Service:
         try:
             while not (stop.is_set() or source.finished):
                 self._turn(source, sink)
-            self._publish(sink, self._engine.finish())
+            self._publish(sink, self._engine.finish(learn=not stop.is_set()))
             while not stop.is_set() and (self._trainer.jobs or sink.acknowledged() < sink.sent):
                 self._turn(source, sink)
             self._checkpoints.append((sink.sent, source.position()))

@@ -93,13 +93,16 @@ class Store:
         if not re.fullmatch(r"m-[0-9a-f]+", mode.id):
             raise UnusableModeError(f"{mode.id!r} is not a mode id")
         self.prepare()
+        data = serialise(mode)
+        # With its hash in the name, a file can replace only itself.
+        name = f"{mode.id}.v{mode.version}.{hashlib.sha256(data).hexdigest()[:8]}.mode"
         draft = self.folder / f".{mode.id}.{os.getpid()}.draft"
         try:
             with draft.open("wb") as file:
-                file.write(serialise(mode))
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(self.folder / f"{mode.id}.v{mode.version}.mode")
+            draft.replace(self.folder / name)
         finally:
             draft.unlink(missing_ok=True)
         folder = os.open(self.folder, os.O_RDONLY)

@@ -7,6 +7,8 @@ from msgode.model.ridge import Ridge
 from msgode.model.window import Floats
 
 LAGS = 12
+# Frames that are forecast directly. A longer horizon takes several such hops, so it costs no more memory.
+HOP = 10
 JOINT_CHANNELS = 48
 REFIT_FRAMES = 100
 
@@ -21,9 +23,9 @@ class Fallback:
     def __init__(self, nodes: int, features: int, horizon: int) -> None:
         channels = nodes * features
         joint = next(size for size in (channels, features, 1) if size <= JOINT_CHANNELS)
-        self._own = Ridge(channels, 1, LAGS, horizon, penalty=0.1, anchored=True)
-        self._joint = Ridge(channels // joint, joint, LAGS, horizon, penalty=100, anchored=False)
-        self._horizon = horizon
+        self._horizon, self._hop = horizon, min(horizon, HOP)
+        self._own = Ridge(channels, 1, LAGS, self._hop, penalty=0.1, anchored=True)
+        self._joint = Ridge(channels // joint, joint, LAGS, self._hop, penalty=100, anchored=False)
         self._origin = np.full(channels, np.nan)
         """Each channel's first typical value. Sums of products about it keep their precision."""
         self._range = np.zeros(channels)
@@ -38,12 +40,12 @@ class Fallback:
         self._unfitted.append(frames)
         self._waiting += len(frames)
         # Often at first, when each example changes the solution.
-        if self._waiting - (LAGS + self._horizon - 1) >= min(REFIT_FRAMES, max(self._fitted, LAGS)):
+        if self._waiting - (LAGS + self._hop - 1) >= min(REFIT_FRAMES, max(self._fitted, LAGS)):
             self._fit()
 
     def restart(self) -> None:
         """The next frames do not follow the last ones."""
-        if self._waiting >= LAGS + self._horizon:
+        if self._waiting >= LAGS + self._hop:
             self._fit()
         self._unfitted, self._waiting = [], 0
 
@@ -57,8 +59,11 @@ class Fallback:
         forecasts = np.empty((3, self._horizon, past.shape[1]))
         shifted = np.where(np.isnan(recent + self._origin), 0, recent - self._origin)
         forecasts[0] = recent[-1]
-        forecasts[1] = self._own.forecast(shifted) + (recent[-1] - shifted[-1])
-        forecasts[2] = self._joint.forecast(shifted) + (recent[-1] - shifted[-1])
+        for row, ridge in (1, self._own), (2, self._joint):
+            path = shifted
+            while len(path) < LAGS + self._horizon:
+                path = np.concatenate([path, ridge.forecast(path)])
+            forecasts[row] = path[LAGS : LAGS + self._horizon] + (recent[-1] - shifted[-1])
         return forecasts
 
     def _fit(self) -> None:
@@ -73,6 +78,6 @@ class Fallback:
         frames = np.nan_to_num(frames.clip(middle - reach, middle + reach) - self._origin)
         self._own.add(frames, 1)
         self._joint.add(frames, REFIT_FRAMES * (1 if self._joint_matters else 4))
-        overlap = LAGS + self._horizon - 1
+        overlap = LAGS + self._hop - 1
         self._fitted += len(frames) - overlap
         self._unfitted, self._waiting = [raw[-overlap:].copy()], overlap

@@ -38,7 +38,8 @@ def build_graph(edges: Sequence[Edges], kinds: tuple[str, ...], present: Tensor)
     nodes = present.shape[1]
     if nodes > PAIRWISE_NODES and all(links is None for links in edges):
         return MeanField(present)
-    tables = [_table(links, kinds, nodes) for links in edges]
+    table_of = _small_table if nodes <= DENSE_NODES else _table
+    tables = [table_of(links, kinds, nodes) for links in edges]
     rows = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
     table = torch.from_numpy(np.column_stack([rows, np.concatenate(tables)])).to(present.device)
     table = table[present[table[:, 0], table[:, 1]]]
@@ -47,7 +48,6 @@ def build_graph(edges: Sequence[Edges], kinds: tuple[str, ...], present: Tensor)
     return SparseGraph(table, len(edges), nodes, len(kinds))
 
 
-@lru_cache(maxsize=4096)
 def _table(edges: Edges, kinds: tuple[str, ...], nodes: int) -> Ints:
     """[E, 3]: source, target and kind. A kind that the mode never met counts as its commonest."""
     if edges is None:
@@ -55,6 +55,9 @@ def _table(edges: Edges, kinds: tuple[str, ...], nodes: int) -> Ints:
     slots = {kind: slot for slot, kind in enumerate(kinds)}
     rows = {(source, target, slots.get(kind, 0)) for source, target, kind in edges}
     return np.array(sorted(rows), np.int64).reshape(-1, 3)
+
+
+_small_table = lru_cache(maxsize=4096)(_table)
 
 
 def _nearness(receivers: Tensor, senders: Tensor) -> Tensor:

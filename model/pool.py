@@ -89,7 +89,8 @@ class Pool:
             parameters = mode.parameters
             groups[parameters.backbone, parameters.data.kinds, parameters.data.step].append(mode)
         forecasts: dict[Mode, Floats] = {}
-        for group in map(tuple, groups.values()):
+        masks = max(1, 4 * _PASS_ROWS // batch.values.shape[1])
+        for group in (tuple(like[at : at + masks]) for like in groups.values() for at in range(0, len(like), masks)):
             if group not in self._networks:
                 self._networks[group] = assemble([mode.parameters for mode in group])
             size = max(1, _PASS_ROWS // (len(group) * batch.values.shape[1]))
@@ -107,7 +108,7 @@ class Pool:
 
     def trials(self, windows: Sequence[Window]) -> list[Trial | None]:
         """A trial per window. None where no mode fits, or a half of the window is empty."""
-        fitting = [self.fitting(window) for window in windows]
+        fitting = [self.fitting(window) if len(window) > 1 else () for window in windows]
         trials: list[Trial | None] = [None] * len(windows)
         for rows in _batches(fitting, windows):
             modes = fitting[rows[0]]

@@ -46,7 +46,7 @@ def train(
 ) -> Parameters:
     backbone = Backbone(runs[0].features, len(data.kinds))
     crops = Crops(runs, recipe.context)
-    steps = recipe.steps or int(np.clip(len(crops) // 8, 500, 5000))
+    steps = recipe.steps or int(np.clip(len(crops) // 8, 500, 3000))
     windows = int(np.clip(BATCH_NODES // max(len(run.nodes) for run in runs), 2, BATCH_WINDOWS))
     rng = np.random.default_rng(recipe.seed)
     noise = torch.Generator(device).manual_seed(recipe.seed)

@@ -44,7 +44,7 @@ class StepMeter:
         """Whether the observations so far span that many frames of one run, or plenty over several."""
         if self._rounds >= 3 * frames:
             return True
-        if self._rounds < min(frames - 1, max(frames // 3, 4)) or len(self._times) < 2:
+        if self._rounds < min(frames - 1, max(frames // 2, 4)) or len(self._times) < 2:
             return False
         # Measuring is costly, so it is done again only when much has changed or the answer would be yes.
         measured_at = self._estimate[0]

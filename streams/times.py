@@ -38,9 +38,10 @@ def measure_step(gaps: Sequence[float]) -> float:
     """
     sizes = np.asarray(gaps)
     short = float(np.quantile(sizes, 0.2, method="lower"))
+    short = float(sizes[np.abs(sizes / short - 1.1) < 0.5].mean())
     sizes = sizes[sizes < 8 * np.median(sizes)]
     frames = np.round(sizes / short)
-    if np.quantile(np.abs(sizes / short - frames), 0.8) > 0.15 or (frames == 0).mean() > 0.1:
+    if np.quantile(np.abs(sizes / short - frames), 0.8) > 0.2 or (frames == 0).mean() > 0.1:
         frames = np.ones_like(sizes)
         if np.quantile(sizes, 0.75) < 2 * short:
             frames = np.maximum(np.floor(sizes / np.median(sizes) + 0.25), 1)

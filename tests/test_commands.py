@@ -1,11 +1,16 @@
 import json
+import os
+import pty
+import re
 import subprocess
 import sys
+import termios
 
 import numpy as np
 import pytest
 
 import msgode
+from benchmarks.processes import command
 from msgode.daemon.cli import main
 from msgode.daemon.endpoints import as_recorded
 from tests.systems import QUICK, observations, oscillators, sets, write
@@ -80,6 +85,22 @@ def test_predict_falls_back_where_no_mode_suits(slow_mode):
     [forecast] = msgode.predict(observations(values[:300]), [slow_mode])
     assert forecast.mode is None
     assert ((forecast.nodes["n0"].mean - values[300:, 0]) ** 2).mean() < 0.05
+
+
+@pytest.mark.parametrize("frames", [1, 2, 3, 13])
+def test_even_the_shortest_run_gets_a_forecast(slow_mode, frames):
+    [forecast] = msgode.predict(observations(oscillators(1, frames)), [slow_mode])
+    assert np.isfinite(forecast.nodes["n0"].upper).all()
+
+
+def test_progress_shows_on_a_terminal(tmp_path):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 100))
+    path = write(tmp_path / "a.jsonl", observations(oscillators(1, 300)))
+    subprocess.run([command("msgode"), "learn", path, "--name", "a", *sets(QUICK)], stderr=theirs, check=True)
+    assert re.search(r"a\.jsonl.*/300.*training.*/120", os.read(ours, 4096).decode(errors="replace"))
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_learning_a_name_again_gives_a_new_version_and_keeps_the_old(tmp_path):

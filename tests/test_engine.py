@@ -116,6 +116,19 @@ def test_the_fallback_does_not_run_wild_at_a_bounce_or_in_a_new_run(system):
     assert errors["forecast"] < 1.05 * errors["last_value"]
 
 
+def test_exactly_enough_frames_start_a_job_once_the_input_pauses():
+    engine, records = Engine(SETTINGS, Pool()), observations(oscillators(1, 400))
+    assert engine.step(records[:390], now=0).jobs == engine.step(records[390:], now=1).jobs == []
+    assert len(engine.step([], now=3).jobs) == 1
+
+
+def test_a_regime_too_short_for_one_visit_is_learned_over_several():
+    visits = [oscillators(1 + visit % 2 * 2, 280, visit) for visit in range(5)]
+    summary, forecasts, _ = play(observations(np.concatenate(visits)))
+    assert len(summary.modes) == 2
+    assert forecasts[-1].mode == summary.modes[0]
+
+
 def test_failed_challengers_wait_ever_longer():
     summary, _, events = play(observations(np.random.default_rng(0).normal(size=(3300, 3, 2))), (), "training.steps=10")
     starts = [event.t for event in events if event.event == "learning"]

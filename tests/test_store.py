@@ -1,4 +1,5 @@
 import os
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -43,8 +44,8 @@ def test_a_file_that_cannot_be_used_is_named_left_alone_and_costs_no_other(
         Store(tmp_path).save(replace(slow_mode, id="m-2"))
     Store(tmp_path).save(fast_mode)
     assert [mode.id for mode in Store(tmp_path).load()] == [fast_mode.id]
-    assert "m-1.v1.mode: it has format 99" in caplog.text
-    assert "m-2.v1.mode: its mask belongs to another backbone" in caplog.text
+    assert re.search(r"m-1\S+ it has format 99", caplog.text)
+    assert re.search(r"m-2\S+ its mask belongs to another backbone", caplog.text)
     assert len(list((tmp_path / "modes").iterdir())) == 3
 
 

@@ -15,6 +15,8 @@ from msgode.streams.transport import BATCH, Position
 
 log = logging.getLogger(__name__)
 
+SILENCE_SECONDS = 10.0
+
 
 class KafkaSource:
     finished = False
@@ -30,29 +32,36 @@ class KafkaSource:
             isolation_level="read_committed",
             max_poll_records=BATCH,
             fetch_max_wait_ms=100,
+            # After a crash, the next daemon gets no partitions until this has passed.
+            session_timeout_ms=15_000,
             metrics_enabled=False,
         )
         self._consumer.subscribe(cluster.topics.inputs)
         self._clock = clock
         self._read: dict[Hashable, int] = {}
         self._committed: dict[Hashable, int] = {}
+        self._committing = self._failing = False
 
     @property
     def ready(self) -> bool:
+        # Without a broker, polls just come back empty. Only the heartbeats show that it is gone.
+        heartbeat = self._consumer._coordinator.heartbeat
+        return self._joined and bool(monotonic() - max(heartbeat.last_receive, heartbeat.last_reset) < SILENCE_SECONDS)
+
+    @property
+    def _joined(self) -> bool:
         return bool(self._consumer.group_metadata().state == MemberState.STABLE)
 
     def poll(self, timeout: float, *, paused: bool) -> list[Record]:
         consumer = self._consumer
-        assigned = consumer.assignment()
         if paused:
-            consumer.pause(*assigned)
+            consumer.pause(*consumer.assignment())
         else:
             consumer.resume(*consumer.paused())
-        self._read = {partition: offset for partition, offset in self._read.items() if partition in assigned}
         # A join that ends between two polls is thrown away, so no other work may come between them.
         deadline = monotonic() + 2
-        while not (records := self._poll(timeout if self.ready else 0.5)):
-            if self.ready or monotonic() > deadline:
+        while not (records := self._poll(timeout if self._joined else 0.5)):
+            if self._joined or monotonic() > deadline:
                 break
         return records
 
@@ -69,8 +78,11 @@ class KafkaSource:
         records = []
         for partition, batch in batches.items():
             topic, number = partition
-            records += [wire.decode(Origin(topic, number, r.offset, r.value or b""), self._clock) for r in batch]
-            self._read[partition] = batch[-1].offset + 1
+            # After a rejoin, reading resumes at the last commit. What came after that is in the windows already.
+            seen = range(self._committed.get(partition, 0), self._read.get(partition, 0))
+            if fresh := [record for record in batch if record.offset not in seen]:
+                records += [wire.decode(Origin(topic, number, r.offset, r.value or b""), self._clock) for r in fresh]
+                self._read[partition] = fresh[-1].offset + 1
         return records
 
     def _skip(self, error: Exception) -> Rejection:
@@ -85,21 +97,28 @@ class KafkaSource:
         return dict(self._read)
 
     def commit(self, position: Position, *, wait: bool = False) -> None:
+        # Commits that pile up during an outage fail after it, and each failure throws the consumer out of its group.
+        if not self._joined or (self._committing and not wait):
+            return
+        assigned = self._consumer.assignment()
         moved = {
             partition: offset
             for partition, offset in position.items()
-            if partition in self._read and self._committed.get(partition) != offset
+            if partition in assigned and self._committed.get(partition) != offset
         }
         if not moved:
             return
         offsets = {partition: OffsetAndMetadata(offset, "", -1) for partition, offset in moved.items()}
 
         def done(_: object, outcome: object) -> None:
-            if isinstance(outcome, Exception):
-                log.warning("offsets were not committed, so some input may be read again: %s", outcome)
-            else:
+            failed = isinstance(outcome, Exception)
+            if not failed:
                 self._committed.update(moved)
+            elif not self._failing:
+                log.warning("offsets were not committed, so some input may be read again: %s", outcome)
+            self._committing, self._failing = False, failed
 
+        self._committing = True
         try:
             if wait:
                 self._consumer.commit(offsets, timeout_ms=4000)

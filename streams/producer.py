@@ -75,6 +75,8 @@ class KafkaSink:
             sleep(0.01)
         with suppress(errors.KafkaError):
             self._producer.close(timeout=1)
+        # A close that timed out would be tried again at exit, and print a traceback.
+        self._producer._closed = True
         self._retry_at = math.inf
 
     def _retry(self) -> None:

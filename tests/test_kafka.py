@@ -3,7 +3,6 @@
 import base64
 import json
 import signal
-import time
 from contextlib import closing
 
 import numpy as np
@@ -125,18 +124,20 @@ def test_it_rides_out_a_frozen_broker_and_a_batch_that_cannot_be_parsed(kafka, b
             return b"\xff"
 
     values = encoded(oscillators(1, 1000))
-    with kafka.daemon("training.enabled=false") as daemon:
+    with kafka.daemon("training.enabled=false", "kafka.client.session_timeout_ms=9000") as daemon:
         kafka.produce(values[:100])
         [unreadable] = kafka.produce([b"{}"], headers=[(NotUtf8("x"), b"")])
-        kafka.produce(values[100:], compression_type="snappy")
+        kafka.produce(values[100:900], compression_type="snappy")
         daemon.wait_for(lambda: daemon.metric("msgode_forecasts_total") > 0, 60, "a forecast")
         broker[0].send_signal(signal.SIGSTOP)
         try:
-            time.sleep(3)
+            daemon.wait_for(lambda: daemon.get("/readyz")[0] == 503, 30, "the outage to show")
             assert daemon.get("/healthz")[0] == 200
         finally:
             broker[0].send_signal(signal.SIGCONT)
-        wait_for(lambda: kafka.committed() == 1001, 60, "the commit")
+        kafka.produce(values[900:])
+        wait_for(lambda: kafka.committed() == 1001, 90, "the commit")
+        assert daemon.get("/readyz")[0] == 200
     assert [(record["reason"], record["offset"]) for record in kafka.read("rejected")] == [("unreadable", unreadable)]
     assert len({forecast["id"] for forecast in kafka.read("forecasts")}) == 99
 

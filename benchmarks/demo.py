@@ -15,7 +15,7 @@ import psutil
 from benchmarks.processes import Daemon, command
 
 LIMIT_SECONDS = 120
-STORY = r"learned new mode (\S+)(?s:.*)learned new mode (?s:.*)recognised known mode \1"
+STORY = r"learned new mode (\S+) (?s:.*)learned new mode (?s:.*)recognised known mode \1,"
 MILESTONES = {
     "first mode learned": r"learned new mode",
     "second mode learned": r"learned new mode(?s:.*)learned new mode",

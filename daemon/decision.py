@@ -25,8 +25,8 @@ from msgode.streams.records import EventKind
 POOLED = 4
 ENOUGH = 3
 ROUTINE_FRAMES = 100
-# A mode that is still the best, and useful, gets this long to return to its usual error.
-PATIENCE_FRAMES = 200
+# A mode that is still the best gets this many frames, times its spread, to return to its usual error.
+PATIENCE_FRAMES = 250
 # The present mode stays until a rival's error is lower by this factor.
 HYSTERESIS = 1.4
 
@@ -121,7 +121,7 @@ class Decision:
             if self._competitive(choice) and self._familiar(own):
                 self.enter(self.mode, self._habit)
                 return []
-            if self._competitive(choice) and own.error < 0.8 * own.trial.last_value and self.age < PATIENCE_FRAMES:
+            if self._competitive(choice) and self._excusable(own):
                 return []
             changes.append(Change(EventKind.DRIFT, None, previous, "the mode no longer has its usual error", errors))
             self.mode, self.phase, self._detector = None, Phase.SEARCHING, Detector()
@@ -143,6 +143,11 @@ class Decision:
 
     def _competitive(self, choice: Choice) -> bool:
         return self.mode in choice.trial.modes and Choice(self.mode, choice.trial).error <= HYSTERESIS * choice.error
+
+    def _excusable(self, own: Choice) -> bool:
+        """A mode whose error always swings, as with collisions, may be no better than the last value for a while."""
+        bar = 0.8 if own.mode.spread < 0.6 else 1.5
+        return own.error < bar * own.trial.last_value and self.age < PATIENCE_FRAMES * own.mode.spread
 
     def _familiar(self, own: Choice) -> bool:
         return min(abs(own.excess), abs(own.excess - self._habit)) <= 3 * own.mode.spread

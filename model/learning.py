@@ -42,7 +42,8 @@ def learn(
         "last_value": mode.error(batch.last - truth),
         "mean": mode.error(mode.scaler.centres(batch)[:, None] - truth),
     }
-    mode = replace(mode, calibration=_calibrate(mode, misses))
+    batch, truth = questions(checks(training, recipe))
+    mode = replace(mode, calibration=_calibrate(mode, misses, Pool().run([mode], batch)[0] - truth))
     return replace(mode, errors=errors | {"probes": probe_error(pool.add(mode), mode)})
 
 
@@ -55,17 +56,22 @@ def checks(runs: Sequence[Window], recipe: Recipe) -> list[Probe]:
     return probes
 
 
-def _calibrate(mode: Mode, misses: Floats) -> Calibration:
-    """From held-out `misses` [B, H, N, F]."""
-    logs = mode.log_errors(misses)
-    usual = observed_mean(logs, 0)
-    known = np.flatnonzero(~np.isnan(usual))
-    usual = np.interp(np.arange(len(usual)), known, usual[known])
-    spread = float(np.sqrt(observed_mean(observed_mean(logs - usual, 1) ** 2)))
+def _calibrate(mode: Mode, misses: Floats, fitted: Floats) -> Calibration:
+    """From the `misses` [B, H, N, F] on held-out windows, and those on training windows.
+
+    The held-out windows are few and may all be calm. So the training windows set a floor under the usual error and
+    its spread, though never a ceiling.
+    """
+    usuals, spreads = [], []
+    for logs in mode.log_errors(misses), mode.log_errors(fitted):
+        usual = observed_mean(logs, 0)
+        known = np.flatnonzero(~np.isnan(usual))
+        usuals.append(np.interp(np.arange(misses.shape[1]), known, usual[known]))
+        spreads.append(float(np.sqrt(observed_mean(observed_mean(logs - usual, 1) ** 2))))
 
     distances = np.abs(misses / mode.scaler.scale).transpose(1, 3, 0, 2)
     margin = np.array([[_quantile(cell) for cell in lead] for lead in distances])
-    return Calibration(usual, spread, np.nan_to_num(np.fmax.accumulate(margin), nan=1.645))
+    return Calibration(np.max(usuals, 0), max(spreads), np.nan_to_num(np.fmax.accumulate(margin), nan=1.645))
 
 
 def _quantile(distances: Floats) -> float:

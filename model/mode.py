@@ -51,7 +51,7 @@ def same_step(one: float, other: float) -> bool:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Calibration:
-    """How wrong a mode usually is on held-out windows. Leads beyond the last repeat it."""
+    """How wrong a mode usually is. Leads beyond the last repeat it."""
 
     log_error: Floats
     """[H]: the mean log of a frame's error, by lead."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from time import process_time
 
 import numpy as np
+import psutil
 
 import msgode
 from benchmarks.processes import Daemon, broker, command, on_kafka, send
@@ -67,17 +68,13 @@ def engine(mode: msgode.Mode, streams: int, runs: int) -> None:
     records = simulated(3, streams=streams, runs=runs, frames=200)
     running = Engine(msgode.load_settings(None, ["training.enabled=false"]), Pool([mode]))
     made = served = 0
-    start = process_time()
+    start, before = process_time(), psutil.Process().memory_info().rss
     for at in range(0, len(records), BATCH):
         for output in running.step(records[at : at + BATCH]).outputs:
             if isinstance(output, Forecast):
                 made, served = made + 1, served + (output.mode is not None)
-    show(
-        f"engine, {streams} streams",
-        made,
-        process_time() - start,
-        f"{served / made:.0%} by a mode",
-    )
+    seconds, grown = process_time() - start, psutil.Process().memory_info().rss - before
+    show(f"engine, {streams} streams", made, seconds, f"{served / made:.0%} by a mode, {grown / 1e6:+,.0f} MB")
 
 
 def child_seconds() -> float:

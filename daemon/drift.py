@@ -1,5 +1,6 @@
 """Drift detection on one stream's errors, with an estimate of when the change began."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 
@@ -31,8 +32,8 @@ class Detector:
         for value in signal:
             # One value that is not finite would blind river for good.
             if value == value:
-                if self._recent:
-                    value = min(max(value, self._level - CEILING), self._level + CEILING)
+                if self._recent and abs(value - self._level) > CEILING:
+                    value = self._level + math.copysign(CEILING, value - self._level)
                 self._recent.append(value)
                 self._level += (value - self._level) / len(self._recent)
                 self._test.update(value)

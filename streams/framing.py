@@ -133,7 +133,7 @@ class Framer:
         try:
             if not grid.holds(ahead):
                 raise UnfitError(Reason.LATE, f"t is {-ahead} frames behind the stream's newest, {self._t!r}")
-            grid.check(observation)
+            whole = grid.check(observation)
         except UnfitError as error:
             self._misfits += 1
             if self._misfits < PERSISTENCE or error.reason is Reason.TOO_LARGE:
@@ -141,7 +141,7 @@ class Framer:
             return self.finish()
         if ahead > 0 and self.waiting:
             return self._tick()
-        grid.add(observation, ahead)
+        grid.add(observation, ahead, whole=whole)
         self._t, self._misfits = max(self._t, observation.t), 0
         self._accept()
         return self._tick() if self.waiting and grid.complete else None

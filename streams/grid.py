@@ -51,7 +51,7 @@ class Grid:
         self._lag, self._reports = 0.0, 0
         self._widths: dict[str, int] = {}
         self._columns: dict[str, int] = {}
-        self._whole: tuple[list[str], list[int], list[int]] = ([], [], [])
+        self._whole: tuple[list[str], list[int], slice | NDArray[np.intp]] = ([], [], slice(0))
         """Names, widths and columns of the last observation that had every node at full width."""
         self._values = np.empty((32, 0, 0))
         self._times = np.empty((32, 0))
@@ -67,26 +67,27 @@ class Grid:
         """How many frames after the newest `t` falls."""
         return math.floor(min(max((t - self._clock) / self.step + 0.5, -1e15), 1e15))
 
-    def check(self, observation: Observation) -> None:
-        """Raise UnfitError unless the observation's nodes can join."""
+    def check(self, observation: Observation) -> bool:
+        """Raise UnfitError unless the observation's nodes can join. Returns whether they are known to be all."""
         nodes = observation.nodes
-        if self._is_whole(observation):
-            return
+        if list(nodes) == self._whole[0] and list(map(len, nodes.values())) == self._whole[1]:
+            return True
         new = {name: len(row) for name, row in nodes.items() if self._widths.get(name) != len(row)}
         if not new:
-            return
+            return False
         if changed := next((name for name in new if name in self._widths), None):
             detail = f"node {changed!r} had {self._widths[changed]} values and now has {new[changed]}"
             raise UnfitError(Reason.WRONG_WIDTH, detail)
         check_size(len(self._widths) + len(new), max(self._values.shape[2], *new.values()))
+        return False
 
-    def add(self, observation: Observation, ahead: int) -> None:
+    def add(self, observation: Observation, ahead: int, *, whole: bool) -> None:
         """Put a checked observation `ahead` frames after the newest. A later value replaces an earlier one."""
         if ahead > 0:
             self._advance(ahead)
         row = len(self._edges) - 1 + min(ahead, 0)
         nodes, t = observation.nodes, observation.t
-        if ahead > 0 and self._is_whole(observation):
+        if ahead > 0 and whole:
             self._values[row, self._whole[2]] = list(nodes.values())
             self._times[row] = t
         else:
@@ -119,10 +120,6 @@ class Grid:
         self._values[: len(self._edges)], self._times[: len(self._edges)] = values[-keep:], times[-keep:]
         return frames
 
-    def _is_whole(self, observation: Observation) -> bool:
-        names, widths, _ = self._whole
-        return list(observation.nodes) == names and list(map(len, observation.nodes.values())) == widths
-
     def _advance(self, ahead: int) -> None:
         self._clock += ahead * self.step + _TRACKING * self._lag / max(self._reports, 1)
         self._lag, self._reports = 0.0, 0
@@ -145,13 +142,17 @@ class Grid:
         self._values[row, columns] = np.where(np.isnan(given), self._values[row, columns], given)
         self._times[row, columns] = observation.t
         if len(nodes) == len(self._widths) and min(self._widths.values()) == features:
-            self._whole = list(nodes), [features] * len(nodes), columns
+            self._whole = (
+                list(nodes),
+                [features] * len(nodes),
+                slice(None) if columns == sorted(columns) else np.array(columns),
+            )
 
     def _widen(self, widths: dict[str, int]) -> None:
         before, values, times, latest = list(self._widths), self._values, self._times, self._latest
         self._widths = dict(sorted((self._widths | widths).items()))
         self._columns = {name: column for column, name in enumerate(self._widths)}
-        self._whole = [], [], []
+        self._whole = [], [], slice(0)
         self._values = np.full((len(values), len(self._widths), max(self._widths.values())), np.nan)
         self._times = np.full(self._values.shape[:2], np.nan)
         moved = [self._columns[name] for name in before]

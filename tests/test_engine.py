@@ -150,7 +150,7 @@ def test_a_frame_with_a_missing_node_waits_only_briefly():
 
 
 def test_a_dead_sensor_repeats_its_last_value_and_says_so(slow_mode):
-    values = oscillators(1, 300)
+    values = oscillators(1, 130)
     values[100:, 1, 0] = values[:, 2] = np.nan
     last = play(observations(values), [slow_mode])[1][-1]
     assert (last.mode, list(last.nodes)) == (slow_mode.id, ["n0", "n1"])

@@ -26,7 +26,10 @@ def open_sink(settings: Settings) -> Sink:
 
         topics = settings.kafka.topics
         return KafkaSink(settings.kafka, {Forecast: topics.forecasts, Event: topics.events, Rejection: topics.rejected})
-    return FileSink(output_paths(Path(settings.sink.path or "")) if settings.sink.type == "file" else {}, append=True)
+    paths = output_paths(Path(settings.sink.path or "")) if settings.sink.type == "file" else {}
+    if settings.source.type == "file":
+        files.spare(Path(settings.source.path or ""), *paths.values())
+    return FileSink(paths, append=True)
 
 
 def evenly(rate: float) -> Callable[[Record], float] | None:

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from msgode.streams import wire
@@ -13,7 +14,7 @@ TABLES = (".csv", ".tsv", ".txt")
 
 
 def read(path: Path, mapping: Input) -> Iterator[Record]:
-    """Raises InputError at once for a file that is missing or of an unknown kind."""
+    """Raises InputError at once for a file that is missing, of an unknown kind, or an unreadable table."""
     if not path.is_file():
         raise InputError(f"{path} is not a file")
     if path.suffix.lower() in JSON_LINES:
@@ -21,7 +22,8 @@ def read(path: Path, mapping: Input) -> Iterator[Record]:
     if path.suffix.lower() in TABLES:
         from msgode.streams.tables import read_table
 
-        return read_table(path, mapping)
+        records = read_table(path, mapping)
+        return chain(list(islice(records, 1)), records)
     raise InputError(f"{path} must end in one of {', '.join(JSON_LINES + TABLES)}")
 
 

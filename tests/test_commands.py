@@ -157,6 +157,13 @@ def test_a_mistake_gives_one_line_and_status_2(tmp_path, capsys, words, cause):
     assert cause in line
 
 
+def test_a_table_that_cannot_be_read_leaves_earlier_results_alone(tmp_path):
+    (tmp_path / "forecasts.jsonl").write_text("earlier")
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n")
+    assert run("replay", "a.csv", "--out", ".") == 2
+    assert (tmp_path / "forecasts.jsonl").read_text() == "earlier"
+
+
 def test_arguments_and_settings_are_checked_without_loading_torch():
     script = "import sys, msgode.daemon.cli as c; print(c.main(['simulate', '--set', 'x=1']), 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "2 False\n"

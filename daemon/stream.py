@@ -39,14 +39,15 @@ class Stream:
     def absorb(self, tick: Tick, capacity: int) -> Score | None:
         """Score the new frames, look for drift in them, and keep up to `capacity` frames for training."""
         window = window_of(tick)
-        new = window[-tick.new :]
-        if not self._forecaster or not _same_shape(window, self.past):
+        new, began = window[-tick.new :], tick.t - (tick.new - 1) * window.step
+        if self._forecaster and not _same_shape(window, self.past):
             self.end_episode(0)
-        if not self._forecaster or not _same_shape(window, self.past) or window.nodes != self.past.nodes:
+            self._forecaster = None
+        if not self._forecaster or window.nodes != self.past.nodes:
             self._forecaster = Forecaster(len(window.nodes), window.features, self._window.horizon)
         if tick.restarted:
             self._forecaster.restart()
-            self._run_start = self._change_start = tick.t - (tick.new - 1) * window.step
+            self._run_start = self._change_start = began
         self.tick, self.past = tick, window[-self._window.context :]
         score = self._forecaster.observe(new.values)
 
@@ -58,7 +59,7 @@ class Stream:
             self._note_change()
             self.announce(Change(EventKind.DRIFT, None, mode.id, "the stream's nodes or step changed", {}))
         if not self.episode:
-            self.episode = Episode(self.name, window, tick.t - (tick.new - 1) * window.step)
+            self.episode = Episode(self.name, window, began)
         self.episode.add(new, restarted=tick.restarted, capacity=capacity)
         self._watch(self.episode, score)
         return score

@@ -41,7 +41,7 @@ def challenge(
 ) -> Verdict:
     """Trains only if no known mode has its usual error on `runs`."""
     try:
-        held_out = checks(split(runs)[1], recipe)
+        _, held_out = (checks(part, recipe) for part in split(runs))
         batch, truth = questions(checks(runs, recipe))
     except TooLittleDataError as error:
         return Verdict(str(error))

@@ -24,7 +24,7 @@ def learn(
 ) -> Mode:
     """Train a mode on the earlier frames and measure it on the later ones. `pool` is what it will join."""
     training, held_out = split(runs)
-    held = checks(held_out, recipe)
+    fitted, held = checks(training, recipe), checks(held_out, recipe)
     data = describe(training, same_nodes=len({run.nodes for run in runs}) == 1)
     parameters = train(training, data, recipe, device, progress)
 
@@ -42,7 +42,7 @@ def learn(
         "last_value": mode.error(batch.last - truth),
         "mean": mode.error(mode.scaler.centres(batch)[:, None] - truth),
     }
-    batch, truth = questions(checks(training, recipe))
+    batch, truth = questions(fitted)
     mode = replace(mode, calibration=_calibrate(mode, misses, Pool().run([mode], batch)[0] - truth))
     return replace(mode, errors=errors | {"probes": probe_error(pool.add(mode), mode)})
 
@@ -52,7 +52,7 @@ def checks(runs: Sequence[Window], recipe: Recipe) -> list[Probe]:
     count = int(np.clip(_CHECK_NODES // max(len(run.nodes) for run in runs), PROBES, CHECK_WINDOWS))
     probes = [probe for probe in Crops(runs, recipe.context).spaced(count, recipe.reach) if probe.answerable]
     if not probes:
-        raise TooLittleDataError("no held-out window has a value both before and after its cut")
+        raise TooLittleDataError("too few windows have values both before and after their cut")
     return probes
 
 

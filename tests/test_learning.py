@@ -126,6 +126,12 @@ def test_a_better_mask_for_a_known_regime_is_a_new_version_not_a_twin():
     assert measure(Pool([better])).forgetting[poor.id] < 0
 
 
+def test_data_too_sparse_to_train_on_is_discarded_though_its_end_is_whole():
+    values = np.full((1000, 3, 2), np.nan)
+    values[:800:100], values[800:] = 1, oscillators(1, 200)
+    assert challenge([window(values)], Pool(), RECIPE).reason.startswith("too few windows")
+
+
 @pytest.mark.parametrize(
     "values",
     [np.random.default_rng(0).normal(size=(600, 3, 1)), np.full((600, 3, 1), 7.1), np.full((600, 3, 1), np.nan)],

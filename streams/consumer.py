@@ -69,7 +69,7 @@ class KafkaSource:
         try:
             batches = self._consumer.poll(timeout_ms=timeout * 1000)
         except errors.CorruptRecordError as error:
-            return [self._skip(error)]
+            return self._skip(error)
         except errors.KafkaError as error:
             if not error.retriable:
                 raise InputError(f"cannot read from Kafka: {error}") from error
@@ -78,20 +78,25 @@ class KafkaSource:
         records = []
         for partition, batch in batches.items():
             topic, number = partition
-            # After a rejoin, reading resumes at the last commit. What came after that is in the windows already.
-            seen = range(self._committed.get(partition, 0), self._read.get(partition, 0))
+            seen = self._seen(partition)
             if fresh := [record for record in batch if record.offset not in seen]:
                 records += [wire.decode(Origin(topic, number, r.offset, r.value or b""), self._clock) for r in fresh]
                 self._read[partition] = fresh[-1].offset + 1
         return records
 
-    def _skip(self, error: Exception) -> Rejection:
+    def _seen(self, partition: Hashable) -> range:
+        """After a rejoin, reading resumes at the last commit. These later offsets have been handled already."""
+        return range(self._committed.get(partition, 0), self._read.get(partition, 0))
+
+    def _skip(self, error: Exception) -> list[Record]:
         """Step over one offset that the client cannot parse. Only its fetcher knows which partition that is in."""
         partition = self._consumer._fetcher._next_partition_records.topic_partition
         offset = self._consumer.position(partition, timeout_ms=5000)
         self._consumer.seek(partition, offset + 1)
+        if offset in self._seen(partition):
+            return []
         self._read[partition] = offset + 1
-        return Rejection(Reason.UNREADABLE, str(error), Origin(partition.topic, partition.partition, offset))
+        return [Rejection(Reason.UNREADABLE, str(error), Origin(partition.topic, partition.partition, offset))]
 
     def position(self) -> Position:
         return dict(self._read)

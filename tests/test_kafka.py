@@ -10,6 +10,8 @@ import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from benchmarks.processes import Daemon, free_port, on_kafka, send, wait_for
+from msgode import load_settings
+from msgode.daemon.endpoints import open_source
 from msgode.streams import wire
 from tests.systems import QUICK, observations, oscillators, there_and_back, write
 
@@ -24,6 +26,11 @@ JUNK = {
     b'{"stream":"rig","t":-50,"nodes":{"n0":[0,0]}}': "late",
     b'{"stream":"rig","t":1,"nodes":{"n0":[1e300,0]}}': "bad_value",
 }
+
+
+class NotUtf8(str):
+    def encode(self, *_):
+        return b"\xff"
 
 
 class Cluster:
@@ -119,10 +126,6 @@ def test_nothing_is_committed_while_its_outputs_are_refused(kafka):
 
 
 def test_it_rides_out_a_frozen_broker_and_a_batch_that_cannot_be_parsed(kafka, broker):
-    class NotUtf8(str):
-        def encode(self, *_):
-            return b"\xff"
-
     values = encoded(oscillators(1, 1000))
     with kafka.daemon("training.enabled=false", "kafka.client.session_timeout_ms=9000") as daemon:
         kafka.produce(values[:100])
@@ -157,3 +160,25 @@ def test_without_a_broker_it_is_alive_but_not_ready_and_still_stops_cleanly(tmp_
         daemon.wait_for(lambda: "Kafka does not answer" in daemon.log, 60, "a complaint")
         assert (daemon.get("/healthz")[0], daemon.get("/readyz")[0]) == (200, 503)
         assert daemon.stop() == 0
+
+
+def test_records_delivered_again_after_a_rejoin_are_not_handled_twice(kafka):
+    values = encoded(oscillators(1, 5))
+    kafka.produce(values[:2])
+    kafka.produce([b"{}"], headers=[(NotUtf8("x"), b"")])
+    kafka.produce(values[2:4])
+    topic, offsets = kafka.topics["observations"], []
+    settings = load_settings(
+        None, [*on_kafka(kafka.address), f"kafka.topics.observations={topic}", f"kafka.group_id={topic}"]
+    )
+
+    def reached(offset):
+        offsets.extend(record.origin.offset for record in source.poll(0.1, paused=False))
+        return offset in offsets
+
+    with closing(open_source(settings)) as source:
+        wait_for(lambda: reached(4), 60, "the first records")
+        source._consumer.seek(TopicPartition(topic, 0), 0)
+        kafka.produce(values[4:])
+        wait_for(lambda: reached(5), 60, "the new record")
+    assert offsets == list(range(6))

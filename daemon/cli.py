@@ -2,16 +2,15 @@
 
 import gc
 import logging
-import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from threading import Event
 from typing import NoReturn
 
 from msgode.daemon.settings import Settings, load_settings
+from msgode.daemon.stopping import stop_flag
 from msgode.streams.records import InputError
 
 SIMULATOR_FLAGS = {
@@ -31,9 +30,7 @@ class _Parser(ArgumentParser):
 
 
 def daemon_main(argv: Sequence[str] | None = None) -> int:
-    stop = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    stop = stop_flag()
     parser = _Parser(prog="msgode-daemon", description="Forecast streams and learn their modes, until stopped.")
     _add_common(parser, config_required=True)
     arguments = parser.parse_args(argv)

@@ -1,9 +1,7 @@
 """`msgode simulate`: simulated systems or a recording, to a file at once or to Kafka at a pace."""
 
-import signal
 from argparse import Namespace
 from contextlib import closing
-from threading import Event
 
 from msgspec.structs import replace
 from tqdm import tqdm
@@ -11,6 +9,7 @@ from tqdm import tqdm
 from msgode.daemon.endpoints import as_recorded, evenly
 from msgode.daemon.journal import report
 from msgode.daemon.settings import Settings
+from msgode.daemon.stopping import stop_flag
 from msgode.streams import files, simulator
 from msgode.streams.records import InputError, Observation, Rejection
 from msgode.streams.transport import MAX_BACKLOG_BYTES, FileSink, LocalSource, Sink
@@ -31,9 +30,7 @@ def simulate(arguments: Namespace, settings: Settings) -> None:
     source = LocalSource(records, None if arguments.out else pace)
     sink = _open(arguments, settings)
 
-    stop = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    stop = stop_flag()
     rejected: list[Rejection] = []
     with tqdm(total=total, unit=" observations", disable=None, leave=False) as bar, closing(sink):
         while not (source.finished or stop.is_set()):

@@ -10,7 +10,7 @@ from msgode.model.batch import SAMPLES, Batch, against
 from msgode.model.missing import observed_mean, observed_variance
 from msgode.model.mode import Description, Probe
 from msgode.model.scaler import fit_scaler
-from msgode.model.window import Floats, Window
+from msgode.model.window import Floats, Ints, Window
 
 HELD_OUT = 0.2
 MAX_KINDS = 4
@@ -93,14 +93,18 @@ class Crops:
 
     def spaced(self, count: int, horizon: int) -> list[Probe]:
         """Up to `count` crops, evenly spread."""
-        indices = np.unique(np.linspace(0, len(self) - 1, count + 2)[1:-1].round().astype(int))
-        return [self._probe(index, horizon) for index in indices]
+        return [self._probe(index, horizon) for index in spread_over(len(self), count)]
 
     def sample(self, count: int, horizon: int, rng: np.random.Generator) -> tuple[Batch, Floats]:
         """Random crops. Some lose part of their past, so that a mode copes with gaps that its data never had."""
         probes = [self._probe(index, horizon) for index in rng.integers(len(self), size=count)]
         pasts = [_thinned(probe.past, rng) if rng.random() < 0.15 else probe.past for probe in probes]
         return against(pasts, [probe.future for probe in probes])
+
+
+def spread_over(length: int, count: int) -> Ints:
+    """Up to `count` different indices below `length`, evenly spaced."""
+    return np.unique(np.linspace(0, length - 1, count + 2)[1:-1].round().astype(int))
 
 
 def _thinned(past: Window, rng: np.random.Generator) -> Window:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from msgode.model.dataset import Crops, TooLittleDataError, describe, questions, split
+from msgode.model.dataset import Crops, TooLittleDataError, describe, questions, split, spread_over
 from msgode.model.forgetting import probe_error
 from msgode.model.missing import observed_mean
 from msgode.model.mode import Calibration, Mode, Probe
@@ -30,7 +30,7 @@ def learn(
 
     digest = hashlib.sha256(parameters.mask + parameters.gains.tobytes()).hexdigest()
     id = next(f"m-{digest[:length]}" for length in range(6, 65) if not pool.get(f"m-{digest[:length]}"))
-    spaced = np.unique(np.linspace(0, len(held) - 1, PROBES + 2)[1:-1].round().astype(int))
+    spaced = spread_over(len(held), PROBES)
     probes = tuple(Probe(held[at].past.copy(), held[at].future.copy()) for at in spaced)
     blank = Calibration(np.zeros(1), 0, np.zeros((1, 1)))
     mode = Mode(id, None, 1, parameters, blank, probes, data.scaler.scale, {}, sum(map(len, runs)), device)

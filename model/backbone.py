@@ -28,7 +28,10 @@ class Backbone:
     token: int = 24
     message: int = 48
     latent: int = 16
-    solver_step: float = 3.0
+    strands: int = 6
+    """Frozen weights side by side in each connection. A mask has a bit for each."""
+    solver: str = "euler"
+    solver_step: float = 4.0
     """Frames per step of the ODE solver."""
     seed: int = 0
 
@@ -58,28 +61,29 @@ class Backbone:
 
     @property
     def size(self) -> int:
+        """The number of connections."""
         return sum(inputs * outputs for inputs, outputs in self.layers().values())
 
     @property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr(self.layers()).encode())
+        digest = hashlib.sha256(repr((self.layers(), self.strands)).encode())
         digest.update(frozen_weights(self).tobytes())
         return digest.hexdigest()[:16]
 
 
 @cache
 def frozen_weights(backbone: Backbone) -> Floats:
-    """Every weight, flat and read-only: a constant per layer, with signs from a hash.
+    """Each connection's strongest strand, flat and read-only: a constant per layer, with signs from a hash.
 
-    A hash gives the same bits on every machine, which random generators do not promise. The constant is Kaiming's
-    for a layer that keeps half its weights.
+    A hash gives the same bits on every machine, which random generators do not promise. For a lone strand, the
+    constant is Kaiming's for a layer that keeps half its weights. It is larger where weaker strands can offset it.
     """
     layers = []
     for name, (inputs, outputs) in backbone.layers().items():
         count = inputs * outputs
         noise = hashlib.shake_256(f"{backbone.seed}/{name}/{inputs}x{outputs}".encode()).digest(count // 8 + 1)
         signs = np.unpackbits(np.frombuffer(noise, np.uint8), count=count) * 2.0 - 1
-        layers.append(signs * 2 / np.sqrt(inputs))
+        layers.append(signs * 2 * min(backbone.strands, 3) / np.sqrt(inputs))
     weights = np.concatenate(layers).astype("<f4")
     weights.flags.writeable = False
     return weights

@@ -77,12 +77,17 @@ class Crops:
 
     def __init__(self, runs: Sequence[Window], context: int) -> None:
         self._runs, self._context = runs, context
+        self.nodes = max(len(run.nodes) for run in runs)
         cuts = []
         for index, run in enumerate(runs):
             observed = np.flatnonzero((~np.isnan(run.values)).any((1, 2)))
             margin = min(SAMPLES, len(observed) // 2)
             cuts += [(index, frame + 1) for frame in observed[margin - 1 : len(observed) - margin].tolist()]
         self._cuts = cuts
+        room = np.array([len(runs[index]) - cut for index, cut in cuts])
+        self._roomiest, self._room = np.argsort(-room, kind="stable"), np.sort(room)
+        # Data with gaps will be followed by data with more.
+        self._thinning = 0.6 if np.mean([np.isnan(run.values).mean() for run in runs]) > 0.05 else 0.15
 
     def __len__(self) -> int:
         return len(self._cuts)
@@ -95,11 +100,14 @@ class Crops:
         """Up to `count` crops, evenly spread."""
         return [self._probe(index, horizon) for index in spread_over(len(self), count)]
 
-    def sample(self, count: int, horizon: int, rng: np.random.Generator) -> tuple[Batch, Floats]:
-        """Random crops. Some lose part of their past, so that a mode copes with gaps that its data never had."""
-        probes = [self._probe(index, horizon) for index in rng.integers(len(self), size=count)]
-        pasts = [_thinned(probe.past, rng) if rng.random() < 0.15 else probe.past for probe in probes]
-        return against(pasts, [probe.future for probe in probes])
+    def sample(self, count: int, horizon: int, rng: np.random.Generator) -> list[Probe]:
+        """Random crops. Some lose part of their past, so that a mode copes with gaps that its data never had.
+
+        A crop with a short future costs as much as any other, so those are passed over while enough others remain.
+        """
+        short = min(int(self._room.searchsorted(horizon // 2)), len(self) // 2)
+        probes = [self._probe(index, horizon) for index in self._roomiest[rng.integers(len(self) - short, size=count)]]
+        return [Probe(_thinned(p.past, rng), p.future) if rng.random() < self._thinning else p for p in probes]
 
 
 def spread_over(length: int, count: int) -> Ints:
@@ -108,8 +116,11 @@ def spread_over(length: int, count: int) -> Ints:
 
 
 def _thinned(past: Window, rng: np.random.Generator) -> Window:
-    lost = rng.random(past.times.shape) < rng.uniform(0.1, 0.6)
-    return replace(past, values=np.where(lost[..., None], np.nan, past.values))
+    lost = (rng.random(past.times.shape) < rng.uniform(0.1, 0.6))[..., None]
+    # Links that were only assumed must not be leaned on, or one dead sensor would spoil the others' forecasts.
+    if past.edges[-1] is None and rng.random() < 0.5:
+        lost = (rng.random((len(past.nodes), 1)) < 0.2) | (rng.random(past.values.shape[1:]) < 0.1)
+    return replace(past, values=np.where(lost, np.nan, past.values))
 
 
 def questions(probes: Sequence[Probe]) -> tuple[Batch, Floats]:

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import silu
 from torchdiffeq import odeint
 
 from msgode.model.backbone import Backbone, Layers
@@ -23,13 +24,13 @@ def generate(
         # A message is relu(a_i + b_j), so the linear work is done once per node, not once per edge.
         own, heard, said = torch.split(torch.baddbmm(bias, now, layers["field"].weight), sizes, -1)
         received = graph.messages(heard.view(by_kind), said.view(by_kind)).flatten(1, 2)
-        hidden = (own + layers["received"](received * 0.25)).relu_()
-        return layers["velocity"](layers["update"](hidden).relu_())
+        hidden = silu(own + layers["received"](received * 0.25))
+        return layers["velocity"](silu(layers["update"](hidden)))
 
     # The solver shares one time grid over the batch. So it runs on whole steps, and each node reads between them.
     position = leads.flatten(0, 1).clamp(min=0) / backbone.solver_step
     steps = max(1, math.ceil(float(position.max()) - 1e-3))
     knots = torch.arange(steps + 1, dtype=state.dtype, device=state.device)
-    path: Tensor = odeint(field, state, knots, method="midpoint")
+    path: Tensor = odeint(field, state, knots, method=backbone.solver)
     shares = (1 - (position.clamp(max=steps)[..., None] - knots).abs()).relu()
     return shares @ path.permute(1, 2, 0, 3)

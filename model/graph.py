@@ -27,8 +27,9 @@ class Graph(Protocol):
         """Sum relu(heard_i + said_j) over each node's incoming edges, by kind: [P, B, N, kinds, M] to [P, B, N, M]."""
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
-        """Let each sample [P, B, N, K, D] attend to its own node's and its neighbours' samples (eq. 2 and 5).
+        """Let each sample [P, B, N, K, D] attend to its own node's samples and to its neighbours' (eq. 2 and 5).
 
+        Of a neighbour's, the k-th newest sees only the k-th newest, so an edge costs K products and not K squared.
         `ages` [B, N, K] is in frames, and NaN for a sample that does not exist.
         """
 
@@ -38,7 +39,7 @@ def build_graph(edges: Sequence[Edges], kinds: tuple[str, ...], present: Tensor)
     nodes = present.shape[1]
     if nodes > PAIRWISE_NODES and all(links is None for links in edges):
         return MeanField(present)
-    table_of = _small_table if nodes <= DENSE_NODES else _table
+    table_of = _small_table if nodes <= DENSE_NODES else _large_table
     tables = [table_of(links, kinds, nodes) for links in edges]
     rows = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
     table = torch.from_numpy(np.column_stack([rows, np.concatenate(tables)])).to(present.device)
@@ -58,11 +59,16 @@ def _table(edges: Edges, kinds: tuple[str, ...], nodes: int) -> Ints:
 
 
 _small_table = lru_cache(maxsize=4096)(_table)
+_large_table = lru_cache(maxsize=8)(_table)
 
 
 def _nearness(receivers: Tensor, senders: Tensor) -> Tensor:
     """An attention bias [..., I, J] that fades with time apart and shuts out samples beyond the window."""
-    apart = (receivers[..., :, None] - senders[..., None, :]).abs()
+    return _fading(receivers[..., :, None] - senders[..., None, :])
+
+
+def _fading(apart: Tensor) -> Tensor:
+    apart = apart.abs()
     return torch.where(apart < ATTENTION_WINDOW, -apart / 4, _SILENT)
 
 
@@ -80,9 +86,10 @@ class DenseGraph:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
         _, nodes, samples = ages.shape
-        linked = (self._links.amax((3, 4)) + torch.eye(nodes, device=ages.device)) > 0
+        own, rank = (torch.eye(size, dtype=torch.bool, device=ages.device) for size in (nodes, samples))
+        linked = (self._links.amax((3, 4)) > 0)[:, :, None, :, None] & rank[:, None] | own[:, None, :, None]
         bias = _nearness(ages.flatten(1), ages.flatten(1)).view(-1, nodes, samples, nodes, samples)
-        bias = (bias + ~linked[:, :, None, :, None] * 2 * _SILENT).view(1, -1, nodes * samples, nodes * samples)
+        bias = (bias + ~linked * 2 * _SILENT).view(1, -1, nodes * samples, nodes * samples)
         flat = query.flatten(2, 3), key.flatten(2, 3), value.flatten(2, 3)
         return scaled_dot_product_attention(*flat, attn_mask=bias).reshape(query.shape)
 
@@ -93,31 +100,34 @@ class SparseGraph:
     def __init__(self, table: Tensor, windows: int, nodes: int, kinds: int) -> None:
         # Imported here because it takes seconds and 150 MB that small graphs never need.
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            from torch_geometric.utils import coalesce, scatter, softmax
+            from torch_geometric.utils import coalesce, scatter
 
-        self._scatter, self._softmax = scatter, softmax
+        self._scatter = scatter
         window, source, target, kind = table.T
         source, self._target = window * nodes + source, window * nodes + target
         self._said, self._heard = source * kinds + kind, self._target * kinds + kind
         self._rows = windows * nodes
-        loops = torch.arange(self._rows, device=table.device).expand(2, -1)
-        self._pairs = coalesce(torch.cat([torch.stack([source, self._target]), loops], 1))
+        self._pairs = coalesce(torch.stack([source, self._target])[:, source != self._target], num_nodes=self._rows)
+        self._hears = self._pairs[1].bincount(minlength=self._rows) > 0
 
     def messages(self, heard: Tensor, said: Tensor) -> Tensor:
         pairs = heard.flatten(1, 3).index_select(1, self._heard) + said.flatten(1, 3).index_select(1, self._said)
-        summed: Tensor = self._scatter(pairs.relu_(), self._target, dim=1, dim_size=self._rows)
+        summed = pairs.new_zeros(len(pairs), self._rows, pairs.shape[-1]).index_add_(1, self._target, pairs.relu_())
         return summed.view(*heard.shape[:3], -1)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
-        source, target = self._pairs
-        ages = ages.flatten(0, 1)
-        scores = query.flatten(1, 2)[:, target] @ key.flatten(1, 2)[:, source].mT / query.shape[-1] ** 0.5
-        scores = scores + _nearness(ages[target], ages[source])
-        # A softmax over all of a node's edges is one within each edge, times each edge's share of the total.
-        shares = self._softmax(scores.logsumexp(-1, keepdim=True), target, num_nodes=self._rows, dim=1)
-        mixed = (shares * scores.softmax(-1)) @ value.flatten(1, 2)[:, source]
-        summed: Tensor = self._scatter(mixed, target, dim=1, dim_size=self._rows)
-        return summed.view(query.shape)
+        (source, target), shape, ages = self._pairs, query.shape, ages.flatten(0, 1)
+        query, key, value = (part.flatten(1, 2).contiguous() for part in (query / shape[-1] ** 0.5, key, value))
+        own = query @ key.mT + _nearness(ages, ages)
+        others = (query.index_select(1, target) * key.index_select(1, source)).sum(-1)
+        others = others + _fading(ages[target] - ages[source])
+        # One softmax over both sets of scores.
+        peak = self._scatter(others.detach(), target, dim=1, dim_size=self._rows, reduce="max")
+        peak = peak.where(self._hears[:, None], -torch.inf).maximum(own.detach().amax(-1))
+        own, others = (own - peak[..., None]).exp(), (others - peak.index_select(1, target)).exp()
+        mixed: Tensor = (own @ value).index_add_(1, target, others[..., None] * value.index_select(1, source))
+        total: Tensor = own.sum(-1).index_add_(1, target, others)
+        return (mixed / total[..., None]).view(shape)
 
 
 class MeanField:

@@ -1,7 +1,7 @@
 """From runs of one regime to a checked mode: train it, then measure and calibrate it on held-out windows."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from msgode.model.dataset import Crops, TooLittleDataError, describe, questions, split, spread_over
 from msgode.model.forgetting import probe_error
 from msgode.model.missing import observed_mean
-from msgode.model.mode import Calibration, Mode, Probe
+from msgode.model.mode import Calibration, Description, Mode, Parameters, Probe
 from msgode.model.pool import Pool
 from msgode.model.training import Progress, Recipe, train
 from msgode.model.window import Floats, Window
@@ -20,13 +20,18 @@ _CHECK_NODES = 8192
 
 
 def learn(
-    runs: Sequence[Window], pool: Pool, recipe: Recipe, device: str = "cpu", progress: Progress | None = None
+    runs: Sequence[Window],
+    pool: Pool,
+    recipe: Recipe,
+    device: str = "cpu",
+    progress: Progress | None = None,
+    trainer: Callable[[Sequence[Window], Description, Recipe, str, Progress | None], Parameters] = train,
 ) -> Mode:
     """Train a mode on the earlier frames and measure it on the later ones. `pool` is what it will join."""
     training, held_out = split(runs)
     fitted, held = checks(training, recipe), checks(held_out, recipe)
     data = describe(training, same_nodes=len({run.nodes for run in runs}) == 1)
-    parameters = train(training, data, recipe, device, progress)
+    parameters = trainer(training, data, recipe, device, progress)
 
     digest = hashlib.sha256(parameters.mask + parameters.gains.tobytes()).hexdigest()
     id = next(f"m-{digest[:length]}" for length in range(6, 65) if not pool.get(f"m-{digest[:length]}"))

@@ -141,7 +141,7 @@ def assemble(group: Sequence[Parameters]) -> Network:
     def per_node(arrays: list[Floats]) -> Floats:
         return np.stack([np.broadcast_to(array, (nodes, array.shape[1])) for array in arrays])
 
-    masks = torch.stack([unpack(member.mask, first.backbone.size) for member in group])
+    masks = torch.stack([unpack(member.mask, first.backbone) for member in group])
     layers = masked_layers(
         first.backbone,
         torch.tensor(frozen_weights(first.backbone)) * masks,

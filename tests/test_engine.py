@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -10,10 +11,11 @@ import msgode
 from msgode.daemon import engine as engine_module
 from msgode.daemon.engine import Engine
 from msgode.daemon.replay import replay
+from msgode.model.learning import learn
 from msgode.model.pool import Pool
 from msgode.streams import wire
 from msgode.streams.records import Event, Forecast, Observation
-from tests.systems import QUICK, observations, oscillators, there_and_back
+from tests.systems import QUICK, RECIPE, observations, oscillators, there_and_back, window
 
 SETTINGS = msgode.load_settings(None, QUICK)
 
@@ -149,11 +151,12 @@ def test_a_frame_with_a_missing_node_waits_only_briefly():
     assert [forecast.t for forecast in engine.step([], now=11).outputs] == [records[-1].t]
 
 
-def test_a_dead_sensor_repeats_its_last_value_and_says_so(slow_mode):
-    values = oscillators(1, 130)
+def test_a_dead_sensor_repeats_its_last_value_and_says_so():
+    mode = learn([window(oscillators(1, 600))], Pool(), replace(RECIPE, steps=None))
+    values = oscillators(1, 430, seed=1)
     values[100:, 1, 0] = values[:, 2] = np.nan
-    last = play(observations(values), [slow_mode])[1][-1]
-    assert (last.mode, list(last.nodes)) == (slow_mode.id, ["n0", "n1"])
+    last = play(observations(values), [mode])[1][-1]
+    assert (last.mode, list(last.nodes)) == (mode.id, ["n0", "n1"])
     assert (last.nodes["n0"].unobserved, last.nodes["n1"].unobserved) == ((), (0,))
     assert (last.nodes["n1"].mean[:, 0] == values[99, 1, 0]).all()
 

@@ -11,6 +11,7 @@ from msgode.model.dataset import describe
 from msgode.model.encoder import Posterior
 from msgode.model.masks import pack, popup, unpack
 from msgode.model.mode import Description, Parameters, assemble
+from msgode.model.optimiser import Optimiser
 from msgode.model.scaler import Scaler
 from msgode.model.training import Recipe, train
 from tests.systems import oscillators, window
@@ -21,8 +22,8 @@ EDGES = ((0, 1, "x"), (1, 0, "y"), (2, 1, "x"), (0, 1, "y"))
 def untrained(features=2, seed=0):
     backbone, rng = Backbone(features, kinds=2), np.random.default_rng(seed)
     data = Description(Scaler(np.zeros((1, features)), np.ones((1, features))), None, ("x", "y"), 0.1)
-    dense = np.ones(backbone.units, "f"), rng.normal(size=backbone.units).astype("f"), np.zeros((1, 0), "f")
-    return Parameters(backbone, data, pack(torch.tensor(rng.normal(size=backbone.size))), *dense)
+    dense = np.full(backbone.units, 0.4, "f"), rng.normal(size=backbone.units).astype("f"), np.zeros((1, 0), "f")
+    return Parameters(backbone, data, rng.bytes(-(-backbone.strands * backbone.size // 8)), *dense)
 
 
 def forecast(pasts, *members):
@@ -30,14 +31,14 @@ def forecast(pasts, *members):
 
 
 def test_the_frozen_weights_are_the_same_on_every_machine():
-    assert Backbone(4).fingerprint == "45c752a8f8034ba9"
+    assert Backbone(4).fingerprint == "b0bbf17489caadc5"
     with pytest.raises(ValueError, match="read-only"):
         frozen_weights(Backbone(4))[0] = 0
 
 
 @pytest.mark.parametrize("keep", [None, 0.3])
 def test_edge_popup_thresholds_scores_and_passes_their_gradient(keep):
-    backbone = Backbone(2)
+    backbone = Backbone(2, strands=1)
     scores = torch.randn(backbone.size, generator=torch.Generator().manual_seed(0), requires_grad=True)
     mask = popup(scores, backbone, keep)
     (mask * 3).sum().backward()
@@ -45,8 +46,56 @@ def test_edge_popup_thresholds_scores_and_passes_their_gradient(keep):
     assert mask.mean().item() == pytest.approx(keep or 0.5, abs=0.01)
     assert scores[:100][mask[:100] == 1].min() > scores[:100][mask[:100] == 0].max()
     assert (scores.grad == 3).all()
-    assert len(pack(mask)) == -(-backbone.size // 8)
-    assert (unpack(pack(mask), backbone.size) == mask).all()
+
+
+@pytest.mark.parametrize("keep", [None, 0.3])
+@pytest.mark.parametrize("strands", [1, 2, 6])
+def test_a_mask_is_one_bit_per_strand_and_gives_back_what_was_trained(strands, keep):
+    backbone = Backbone(2, strands=strands)
+    scores = torch.randn(backbone.size, generator=torch.Generator().manual_seed(0))
+    sums = popup(scores, backbone, keep)
+    mask = pack(sums, backbone)
+    assert len(mask) == -(-strands * backbone.size // 8)
+    assert torch.equal(unpack(mask, backbone), sums)
+    assert len(sums.unique()) == 2**strands
+    assert torch.equal(sums > 0, popup(scores, replace(backbone, strands=1), keep) > 0)
+
+
+@pytest.mark.parametrize("kinds", [1, 2])
+def test_a_particle_mode_takes_at_most_64_kb(kinds):
+    run = window(np.random.default_rng(0).normal(size=(30, 5, 4)), EDGES[:kinds])
+    parameters = train([run], describe([run], same_nodes=True), Recipe(12, 4, steps=1), "cpu")
+    assert parameters.backbone.kinds == kinds
+    assert parameters.size_bytes <= 64_000
+
+
+def test_the_optimiser_solves_a_badly_conditioned_layer_that_adam_cannot():
+    def final_error(shapes):
+        noise = torch.Generator().manual_seed(0)
+        turn = torch.linalg.qr(torch.randn(20, 20, generator=noise))[0]
+        inputs = torch.randn(200, 20, generator=noise) * torch.logspace(0, -2, 20) @ turn
+        wanted, learned = torch.randn(20, 5, generator=noise), torch.zeros(100)
+        optimiser = Optimiser(learned, shapes)
+        for step in range(200):
+            gradient = inputs.T @ inputs @ (learned.view(20, 5) - wanted) / 1000
+            learned -= optimiser.direction(gradient.flatten()) * 0.1 * (1 - step / 200)
+        return (learned.view(20, 5) - wanted).square().mean()
+
+    assert final_error([(20, 5)]) < 0.1 * final_error([])
+
+
+def test_a_gradient_that_is_not_finite_moves_nothing():
+    optimiser = Optimiser(torch.zeros(8), [(2, 3)])
+    assert not optimiser.direction(torch.full((8,), torch.nan)).any()
+    assert optimiser.direction(torch.ones(8)).isfinite().all()
+
+
+def test_a_channel_that_never_moved_is_forecast_exactly():
+    values = oscillators(1, 60)
+    values[:, 0, 0], values[:, 1, 0] = 0, 7.3
+    run = window(values)
+    parameters = train([run], describe([run], same_nodes=True), Recipe(12, 4, steps=5), "cpu")
+    assert (forecast([run], parameters)[0, 0, :, :2, 0] == [0, 7.3]).all()
 
 
 def test_the_posterior_is_a_gaussian_with_the_right_divergence():

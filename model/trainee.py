@@ -1,0 +1,59 @@
+"""A mode in the making: one flat tensor that holds its scores and its dense part."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from msgode.model.backbone import EMBEDDING, Backbone, frozen_weights, masked_layers
+from msgode.model.masks import pack, popup
+from msgode.model.mode import Description, Parameters
+from msgode.model.network import Network
+from msgode.model.optimiser import Optimiser
+from msgode.model.scaler import Scaler
+
+
+class Trainee:
+    """Scores are held times their frozen signs. The optimiser works on whole layers, whose pattern the signs hide."""
+
+    def __init__(
+        self, backbone: Backbone, data: Description, keep: float | None, rng: np.random.Generator, device: str = "cpu"
+    ) -> None:
+        self.backbone, self.data, self.keep = backbone, data, keep
+        nodes = len(data.scaler.scale)
+        # Narrower embeddings keep the dense part within a tenth of the connections when nodes are many.
+        room = (backbone.size // 10 - 2 * backbone.units) // nodes
+        self._embedding = nodes, int(np.clip(room, 0, EMBEDDING)) if data.nodes else 0
+        initial = [
+            rng.uniform(-0.2, 0.2, backbone.size),
+            np.ones(backbone.units),
+            np.zeros(backbone.units),
+            rng.normal(0, 0.5, self._embedding).ravel(),
+        ]
+        self._sizes = [len(part) for part in initial]
+        self.learned = torch.tensor(np.concatenate(initial), dtype=torch.float32, device=device, requires_grad=True)
+        self._frozen = torch.tensor(frozen_weights(backbone), device=device)
+        self._signs = self._frozen.sign()
+
+    def optimiser(self) -> Optimiser:
+        return Optimiser(self.learned, list(self.backbone.layers().values()))
+
+    def connections(self, scores: Tensor) -> Tensor:
+        return popup(scores, self.backbone, self.keep)
+
+    def network(self, learned: Tensor) -> Network:
+        signed, gains, biases, embedding = torch.split(learned, self._sizes)
+        kept = self._frozen * self.connections(signed * self._signs)
+        layers = masked_layers(self.backbone, kept[None], gains[None], biases[None])
+        identity = torch.nn.functional.pad(embedding.view(1, *self._embedding), (0, EMBEDDING - self._embedding[1]))
+        scaler = Scaler(self.data.scaler.centre[None], self.data.scaler.scale[None])
+        return Network(self.backbone, layers, self.data.kinds, self.data.step, identity, scaler)
+
+    def move(self, step: Tensor) -> None:
+        # A score beyond these bounds changes no bit, and would only be slow to come back.
+        self.learned.detach().sub_(step)[: self.backbone.size].clamp_(-1.1, 1.1)
+
+    def parameters(self) -> Parameters:
+        signed, *dense = torch.split(self.learned.detach(), self._sizes)
+        gains, biases, embedding = (part.cpu().clone().numpy() for part in dense)
+        mask = pack(self.connections(signed * self._signs), self.backbone)
+        return Parameters(self.backbone, self.data, mask, gains, biases, embedding.reshape(self._embedding))

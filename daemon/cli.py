@@ -1,6 +1,7 @@
 """The command lines. Heavy modules load only after the arguments and the settings have passed."""
 
 import gc
+import json
 import logging
 import sys
 from argparse import ArgumentParser, Namespace
@@ -18,7 +19,7 @@ SIMULATOR_FLAGS = {
     "frames": "frames per run",
     "streams": "streams at once",
     "particles": "particles per system",
-    "observed": "the chance that a particle is seen in a frame",
+    "observed": "the chance that a node is seen in a frame",
     "rate": "frames per second and stream sent to Kafka; 0 is no limit",
     "seed": "the random seed",
 }
@@ -48,7 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.command == "simulate":
         given = {flag: getattr(arguments, flag) for flag in SIMULATOR_FLAGS if getattr(arguments, flag) is not None}
         if arguments.systems:
-            given["systems"] = f"[{','.join(arguments.systems)}]"
+            given["systems"] = json.dumps(
+                [name for word in arguments.systems for name in word.split(",")], ensure_ascii=False
+            )
         arguments.set += [f"simulator.{flag}={value}" for flag, value in given.items()]
 
     def run(settings: Settings) -> None:
@@ -116,7 +119,8 @@ def _parser() -> ArgumentParser:
     target = simulate.add_mutually_exclusive_group()
     target.add_argument("--out", type=Path, metavar="FILE", help="write one pass as JSON Lines")
     target.add_argument("--topic", help="the Kafka topic; the first observations topic by default")
-    simulate.add_argument("--systems", nargs="+", metavar="NAME", help="S1 to S10 (springs), C1 to C4 (charges)")
+    systems = "S1 to S10 (springs), C1 to C4 (charges), EGFR, EGFR1, EGFR2, Ran, Ran1, Ran2 (cells), or an SBML file"
+    simulate.add_argument("--systems", nargs="+", metavar="NAME", help=systems)
     for flag, help in SIMULATOR_FLAGS.items():
         simulate.add_argument(f"--{flag}", metavar="N", help=help)
     simulate.add_argument("--once", action="store_true", help="stop sending to Kafka after one pass")

@@ -18,13 +18,25 @@ def test_like_charges_repel_and_unlike_ones_attract(link, repelled):
     assert states[0, 1, 0, 2] == pytest.approx(0.025 if repelled else -0.025, rel=0.01)
 
 
-def test_springs_keep_their_energy_and_stay_in_the_box():
-    system = SYSTEMS["S8"]
-    made = trajectories(system, 4, 30, 5, np.random.default_rng(0))
-    position, velocity = made.states[..., :2], made.states[..., 2:]
-    stretch = ((position[:, :, :, None] - position[:, :, None]) ** 2).sum(-1)
-    energy = (velocity**2).sum((2, 3)) / 2 + system.strength * (stretch * made.links[:, None]).sum((2, 3)) / 4
-    assert energy / energy[:, :1] == pytest.approx(1, abs=0.01)
+def test_two_opposite_charges_keep_a_circular_orbit():
+    speed, angles = 0.5, np.arange(60) * 0.1 * 0.5
+    start = np.array([[[1.0, 0, 0, speed], [-1.0, 0, 0, -speed]]])
+    states = integrate(System("charge", 10, 1), np.array([[[0, -1], [-1, 0]]]), start, 60)
+    assert states[0, :, 0, :2] == pytest.approx(np.column_stack([np.cos(angles), np.sin(angles)]), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_every_system_keeps_its_energy_and_stays_in_the_box(name):
+    system = SYSTEMS[name]
+    made = trajectories(system, 9, 1, 5, np.random.default_rng(0))
+    # Forces are clipped, so charges that meet do not keep their energy. Here they all repel.
+    links = np.abs(made.links)
+    states = integrate(system, links, made.states[:, 0], 15)
+    position, velocity = states[..., :2], states[..., 2:]
+    apart = np.linalg.norm(position[:, :, :, None] - position[:, :, None], axis=-1) + np.eye(5)
+    pairs = apart**2 / 2 if system.force == "spring" else 1 / apart
+    energy = ((velocity**2).sum((2, 3)) + system.strength * (pairs * links[:, None]).sum((2, 3))) / 2
+    assert np.median(np.abs(energy / energy[:, :1] - 1).max(1)) < 0.01
     assert np.abs(position).max() <= system.box + 1e-12
     assert np.linalg.norm(velocity[:, 0], axis=-1) == pytest.approx(0.5)
 

@@ -1,5 +1,6 @@
 """The real programs that benchmarks and tests start, all on loopback."""
 
+import resource
 import shutil
 import socket
 import subprocess
@@ -28,6 +29,12 @@ def wait_for(condition: Callable[[], _T | None], seconds: float, what: str) -> _
             raise TimeoutError(f"waited {seconds} s for {what}")
         time.sleep(0.1)
     return outcome
+
+
+def child_seconds() -> float:
+    """The CPU time of the child processes that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def free_port() -> int:

@@ -1,7 +1,6 @@
 """Forecasts per CPU-second on one core, through each interface: python -m benchmarks.speed [--quick]"""
 
 import argparse
-import resource
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -13,7 +12,7 @@ import numpy as np
 import psutil
 
 import msgode
-from benchmarks.processes import Daemon, broker, command, on_kafka, send
+from benchmarks.processes import Daemon, broker, child_seconds, command, on_kafka, send
 from msgode.daemon.compute import one_thread
 from msgode.daemon.engine import Engine
 from msgode.daemon.forecasts import window_of
@@ -75,11 +74,6 @@ def engine(mode: msgode.Mode, streams: int, runs: int) -> None:
                 made, served = made + 1, served + (output.mode is not None)
     seconds, grown = process_time() - start, psutil.Process().memory_info().rss - before
     show(f"engine, {streams} streams", made, seconds, f"{served / made:.0%} by a mode, {grown / 1e6:+,.0f} MB")
-
-
-def child_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def commands(mode: msgode.Mode, scale: int, kafka: bool) -> None:

@@ -2,8 +2,10 @@
 
 import random
 from collections.abc import Mapping
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any
+from xml.etree.ElementTree import ParseError, iterparse
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -14,6 +16,7 @@ from msgode.streams.records import MAX_NODES, MAX_VALUE, InputError
 
 SUFFIXES = (".xml", ".sbml")
 MAX_BYTES = 64 * 2**20
+MAX_DEPTH = 500
 
 Ranges = dict[str, tuple[float, float]]
 
@@ -99,11 +102,16 @@ def _read(libsbml: Any, path: Path) -> Any:
         raise InputError(f"cannot read {path}: no such file")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 2**20} MiB")
+    # libsbml reads by recursion, and crashes the process on a file that is nested too deeply.
+    try:
+        depths = accumulate(1 if event == "start" else -1 for event, _ in iterparse(path, ("start", "end")))
+        if any(depth > MAX_DEPTH for depth in depths):
+            raise InputError(f"{path} is nested more than {MAX_DEPTH} deep")
+    except ParseError as error:
+        raise InputError(f"{path} is not SBML ({error})") from None
     document = libsbml.readSBMLFromFile(str(path))
-    errors = [error for error in map(document.getError, range(document.getNumErrors())) if not error.isWarning()]
-    if document.getModel() is None or any(error.isFatal() or error.isXML() for error in errors):
-        cause = f"line {errors[0].getLine()}: {errors[0].getShortMessage()}" if errors else "it holds no model"
-        raise InputError(f"{path} is not SBML ({cause})")
+    if document.getModel() is None:
+        raise InputError(f"{path} is not SBML (it holds no model)")
     # A reaction's own parameter becomes a global one, named reaction_parameter, which a range can then name.
     options = libsbml.ConversionProperties()
     options.addOption("promoteLocalParameters", True)

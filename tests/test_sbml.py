@@ -90,11 +90,12 @@ def test_a_wrong_setting_is_named(model, options, message):
         (None, "no such file"),
         ("", "is not SBML"),
         ("<html/>", "is not SBML"),
-        (MODEL[:600], "is not SBML (line"),
+        (MODEL[:600], "line 11"),
+        (MODEL.replace("<ci>k</ci>", "<apply><minus/>" * 50_000 + "<ci>k</ci>" + "</apply>" * 50_000), "nested"),
         (MODEL.replace("<ci>k</ci>", "<ci>nowhere</ci>"), "nowhere"),
         (EXPLODING, "diverged"),
     ],
-    ids=["missing", "empty", "other XML", "cut short", "unknown symbol", "exploding"],
+    ids=["missing", "empty", "other XML", "cut short", "deep", "unknown symbol", "exploding"],
 )
 def test_a_bad_model_gives_one_line_and_status_2(tmp_path, capfd, text, message):
     path = tmp_path / "model.xml"

@@ -1,0 +1,1 @@
+"""The paper's evaluation: systems learned in turn, and all of them tested after each."""

@@ -1,0 +1,163 @@
+"""Graph-based continual learning (Tang and Matteson), adapted from classification to forecasting.
+
+A reservoir holds windows and their futures. Random graphs, drawn from learned likenesses, link each window to the
+stored ones. What it hears from them is added to its nodes' latent states. A penalty keeps the graph within the memory
+from changing where that makes the stored windows' forecasts worse than they have been.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
+
+from benchmarks.continual.tasks import Task
+from benchmarks.rivals.learner import Learner, by_nodes
+from msgode.model.backbone import Backbone
+from msgode.model.batch import Batch
+from msgode.model.dataset import Crops, questions
+from msgode.model.encoder import Posterior
+from msgode.model.graph import Graph
+from msgode.model.mode import Probe
+from msgode.model.network import LIMIT, Network
+from msgode.model.training import batch_size, negative_elbo
+from msgode.model.window import Floats
+
+LATENT, WIDTH, LEADS, FEATURES = Backbone(1).latent, 32, 6, 4
+STORED_FRAMES = 24
+DRAWS = 4
+_SHAPES = {
+    "trunk": (LATENT + 1, WIDTH),
+    "likeness": (WIDTH, WIDTH),
+    "content": (WIDTH, WIDTH),
+    "future": (LEADS * FEATURES + 1, WIDTH),
+    "heard": (2 * WIDTH, LATENT),
+    "log_scale": (1, 1),
+}
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    network: Network
+    batch: Batch
+    graph: Graph
+    posterior: Posterior
+    truth: Tensor
+    trunk: Tensor
+    """[windows, WIDTH]"""
+
+
+class Gcl(Learner):
+    SETTING, CHOICES = "graph penalty", (0, 5, 50)
+    EXTRA = sum(rows * columns for rows, columns in _SHAPES.values())
+
+    def __init__(self, tasks: Sequence[Task], setting: float, seed: int) -> None:
+        super().__init__(tasks, setting, seed)
+        # Every step solves the ODE for the whole memory, so it is as large as a batch, with 8 slots at least.
+        self.slots = max(8, batch_size(max(len(task.test.nodes) for task in tasks)))
+        self.memory: list[Probe] = []
+        self.offered = 0
+        self.records = torch.full((self.slots,), torch.inf)
+        """Each slot's lowest loss so far."""
+        self.edges = torch.zeros(self.slots, self.slots)
+        """Logits, as they stood when those records were set."""
+
+    def objective(self, crops: Crops, horizon: int) -> Tensor:
+        probes = self.sample(crops, horizon)
+        while len(self.memory) < self.slots:
+            self.offer(self.sample(crops, STORED_FRAMES))
+        stored, likeness, values, order = self._recall()
+        logits = self._logits(likeness, likeness)
+        heard = (draw_graph(logits, 1, self.noise, loops=False) @ values)[order].split([len(s.trunk) for s in stored])
+        losses = torch.cat([self._losses(part, own) for part, own in zip(stored, heard, strict=True)])[order.argsort()]
+        target = self._encode(probes)
+        links = draw_graph(self._logits(self._layer("likeness", target.trunk), likeness), 5, self.noise)
+        loss = negative_elbo(self._unroll(target, links @ values, self.noise), target.posterior, target.truth)
+        loss = loss + losses.mean().log() + self.setting * self.graph_loss(logits, losses.detach())
+        self.offer(self.sample(crops, STORED_FRAMES, 0.25))
+        return loss
+
+    def graph_loss(self, logits: Tensor, losses: Tensor) -> Tensor:
+        """Over the pairs of slots whose losses are both above their records. All other pairs take their new edges."""
+        held = losses > self.records
+        pairs = held[:, None] & held & ~torch.eye(len(held), dtype=torch.bool)
+        self.records = torch.fmin(self.records, losses)
+        self.edges = self.edges.where(pairs, logits.detach())
+        if not pairs.any():
+            return torch.zeros(())
+        return binary_cross_entropy_with_logits(logits[pairs], self.edges[pairs].sigmoid())
+
+    def offer(self, probes: Sequence[Probe]) -> None:
+        """Reservoir sampling: every window so far has the same chance of being in the memory."""
+        for probe in probes:
+            self.offered += 1
+            if len(self.memory) < self.slots:
+                self.memory.append(probe)
+            elif (slot := int(self.rng.integers(self.offered))) < self.slots:
+                self.memory[slot], self.records[slot] = probe, torch.inf
+
+    def forecast(self, task: Task) -> Floats:
+        with torch.no_grad():
+            _, self._likeness, self._values, _ = self._recall()
+        return super().forecast(task)
+
+    def answer(self, network: Network, batch: Batch) -> Floats:
+        graph, posterior = network.encode(batch)
+        encoded = _Encoded(network, batch, graph, posterior, torch.zeros(()), self._trunk(posterior, len(batch)))
+        logits = self._logits(self._layer("likeness", encoded.trunk), self._likeness)
+        draws = [self._unroll(encoded, draw_graph(logits, 0.1, self.noise) @ self._values, None) for _ in range(DRAWS)]
+        return torch.stack(draws).mean(0)[0].nan_to_num().clamp(-LIMIT, LIMIT).transpose(1, 2).numpy()
+
+    def _recall(self) -> tuple[list[_Encoded], Tensor, Tensor, Tensor]:
+        """The memory encoded in groups, its likenesses and values by slot, and the slot of each row of the groups."""
+        stored = [self._encode(probes) for _, probes in by_nodes(self.memory)]
+        order = torch.tensor(sorted(range(len(self.memory)), key=lambda slot: self.memory[slot].past.nodes))
+        trunk = torch.cat([part.trunk for part in stored])[order.argsort()]
+        futures = torch.cat([self._future(part) for part in stored])[order.argsort()]
+        return stored, self._layer("likeness", trunk), torch.cat([self._layer("content", trunk), futures], 1), order
+
+    def _encode(self, probes: Sequence[Probe]) -> _Encoded:
+        network, (batch, truth) = self.network(self.learned, probes[0].past.nodes), questions(probes)
+        graph, posterior = network.encode(batch)
+        scaled = network.scaled(truth.swapaxes(1, 2), batch)
+        return _Encoded(network, batch, graph, posterior, scaled, self._trunk(posterior, len(batch)))
+
+    def _trunk(self, posterior: Posterior, windows: int) -> Tensor:
+        return self._layer("trunk", pad(posterior.mean[0], (0, 1), value=1)).relu().view(windows, -1, WIDTH).mean(1)
+
+    def _future(self, part: _Encoded) -> Tensor:
+        """Stands where the classifier has a label."""
+        leads = np.linspace(0, part.truth.shape[3] - 1, LEADS).round().astype(int).tolist()
+        last = part.network.scaled(part.batch.values[:, :, :1], part.batch)
+        moves = (part.truth[..., leads, :] - last)[0].nan_to_num()
+        moves = pad(moves, (0, FEATURES - moves.shape[-1])).flatten(2)
+        return self._layer("future", pad(moves, (0, 1), value=1)).relu().mean(1)
+
+    def _unroll(self, encoded: _Encoded, heard: Tensor, noise: torch.Generator | None) -> Tensor:
+        state = encoded.posterior.state(noise)
+        added = self._layer("heard", heard.relu()).repeat_interleave(state.shape[1] // len(heard), 0)
+        return encoded.network.unroll(encoded.batch, encoded.graph, state + pad(added, (state.shape[2] - LATENT, 0)))
+
+    def _losses(self, encoded: _Encoded, heard: Tensor) -> Tensor:
+        seen = ~encoded.truth.isnan()
+        squares = ((self._unroll(encoded, heard, self.noise) - encoded.truth.nan_to_num()) * seen).square()
+        return (squares.sum((0, 2, 3, 4)) / seen.sum((0, 2, 3, 4)).clamp(min=1) + 1e-8).sqrt()
+
+    def _layer(self, name: str, rows: Tensor) -> Tensor:
+        parts = self.learned[-self.EXTRA :].split([a * b for a, b in _SHAPES.values()])
+        return rows @ dict(zip(_SHAPES, parts, strict=True))[name].view(_SHAPES[name])
+
+    def _logits(self, rows: Tensor, columns: Tensor) -> Tensor:
+        scale = self._layer("log_scale", torch.ones(1, 1)).exp() * WIDTH**0.5
+        logs = (-(rows[:, None] - columns).square().sum(-1) / (2 * scale)).clamp(-30, -1e-6)
+        return logs - (-logs.expm1()).log()
+
+
+def draw_graph(logits: Tensor, temperature: float, noise: torch.Generator, *, loops: bool = True) -> Tensor:
+    """Relaxed Bernoulli edges, with each row scaled to sum to 1."""
+    edges = ((logits + torch.rand(logits.shape, generator=noise).logit(1e-6)) / temperature).sigmoid()
+    if not loops:
+        edges = edges * (1 - torch.eye(len(edges)))
+    return edges / edges.sum(1, keepdim=True).clamp(min=1e-12)

@@ -48,7 +48,7 @@ def learn(
         "mean": mode.error(mode.scaler.centres(batch)[:, None] - truth),
     }
     batch, truth = questions(fitted)
-    mode = replace(mode, calibration=_calibrate(mode, misses, Pool().run([mode], batch)[0] - truth))
+    mode = replace(mode, errors=errors, calibration=_calibrate(mode, misses, Pool().run([mode], batch)[0] - truth))
     return replace(mode, errors=errors | {"probes": probe_error(pool.add(mode), mode)})
 
 

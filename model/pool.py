@@ -10,10 +10,12 @@ from msgode.model.batch import Batch, ahead, halves
 from msgode.model.missing import observed_mean, observed_variance
 from msgode.model.mode import Mode, assemble
 from msgode.model.network import Network
-from msgode.model.window import Floats, Window
+from msgode.model.window import Floats, Window, stack
 
 # Masks times nodes in one pass. Larger passes only fall out of the CPU's cache.
 _PASS_ROWS = 640
+# A nat of strangeness weighs as much as this many usual errors of the mode that forecast best.
+STRANGENESS_WEIGHT = 4.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,8 @@ class Trial:
     """[P]: the log of each mode's error over its usual error."""
     last_value: float
     """The error of repeating the last value, in the common scale."""
+    strangeness: Floats
+    """[P]: how unlikely the window's values are in each mode's data, in nats per value. All 0 where that is unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +49,11 @@ class Choice:
 
 
 def choose(trials: Iterable[Trial | None]) -> Choice | None:
-    """The mode with the lowest error over those trials that tried the same modes as the last one."""
+    """The mode with the lowest error over those trials that tried the same modes as the last one.
+
+    In a calm window many modes are far better than they usually are, and their order is chance. Then the one whose
+    data had such values wins.
+    """
     held = [trial for trial in trials if trial]
     if not held:
         return None
@@ -55,8 +63,10 @@ def choose(trials: Iterable[Trial | None]) -> Choice | None:
         np.mean([trial.errors for trial in held], 0),
         np.mean([trial.excess for trial in held], 0),
         float(np.mean([trial.last_value for trial in held])),
+        np.mean([trial.strangeness for trial in held], 0),
     )
-    return Choice(pooled.modes[int(pooled.errors.argmin())], pooled)
+    usual = pooled.modes[int(pooled.errors.argmin())].errors["network"]
+    return Choice(pooled.modes[int((pooled.errors + STRANGENESS_WEIGHT * usual * pooled.strangeness).argmin())], pooled)
 
 
 class Pool:
@@ -121,10 +131,27 @@ class Pool:
             floor = np.min(np.broadcast_arrays(*(mode.scaler.scale for mode in modes)), 0) ** 2
             scale = (observed_variance(truth.swapaxes(0, 1)) + floor)[:, None]
             errors, last = observed_mean(misses**2 / scale, (2, 3, 4)), observed_mean(lazy**2 / scale, (1, 2, 3))
+            strangeness = _strangeness(modes, [windows[row] for row in rows])
             for column, row in enumerate(rows):
                 if not np.isnan(last[column]):
-                    trials[row] = Trial(modes, errors[:, column], excess[:, column], float(last[column]))
+                    trials[row] = Trial(
+                        modes, errors[:, column], excess[:, column], float(last[column]), strangeness[:, column]
+                    )
         return trials
+
+
+def _strangeness(modes: Sequence[Mode], windows: Sequence[Window]) -> Floats:
+    """[P, B], by Student's distribution with 15 degrees of freedom.
+
+    Only interchangeable nodes are independent draws from one distribution. Named ones, such as the species of a cell,
+    move together, and a run that starts high is no stranger for being high in all of them.
+    """
+    if len(modes) == 1 or any(mode.parameters.data.nodes or np.isnan(mode.scaler.centre).any() for mode in modes):
+        return np.zeros((len(modes), len(windows)))
+    values = stack(windows, max(map(len, windows)), align_end=True)[0]
+    scalers = [mode.scaler for mode in modes]
+    nats = (8 * np.log1p(((values - own.centre) / own.scale) ** 2 / 15) + np.log(own.scale) for own in scalers)
+    return np.stack([observed_mean(own, (1, 2, 3)) for own in nats])
 
 
 def _batches(labels: Sequence[object], windows: Sequence[Window]) -> Iterable[list[int]]:

@@ -9,7 +9,7 @@ from msgode.model.pool import Trial
 @pytest.fixture
 def weigh(slow_mode, fast_mode):
     def weigh(decision, errors, excess):
-        trial = Trial((slow_mode, fast_mode), np.array(errors), np.array(excess), last_value=1.0)
+        trial = Trial((slow_mode, fast_mode), np.array(errors), np.array(excess), 1.0, np.zeros(2))
         return [(change.kind, change.mode) for _ in range(3) for change in decision.weigh(trial)]
 
     return weigh

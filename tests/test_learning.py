@@ -47,6 +47,19 @@ def test_selection_finds_each_regime_s_own_mask(slow_mode, fast_mode):
     assert [choose([trial]).mode for trial in pool.trials(unseen(1) + unseen(3))] == [slow_mode] * 12 + [fast_mode] * 12
 
 
+def test_among_modes_that_all_forecast_a_calm_window_the_one_that_knows_its_values_wins():
+    def gliding(spread, runs, seed):
+        rng = np.random.default_rng(seed)
+        starts, speeds = rng.normal(0, spread, (runs, 1, 4, 1)), rng.normal(0, 0.005, (runs, 1, 4, 1))
+        return [window(values) for values in starts + speeds * np.arange(24)[:, None, None]]
+
+    modes = [learn(gliding(spread, 40, 0), Pool(), replace(RECIPE, steps=10)) for spread in (1, 3)]
+    pool = Pool(modes := [replace(mode, errors={"network": 0.1}) for mode in modes])
+    for mode, spread in zip(modes, (1, 3), strict=True):
+        trials = pool.trials(gliding(spread, 40, 1))
+        assert np.mean([choose([trial]).mode is mode for trial in trials]) > 0.8
+
+
 def test_a_mode_is_tried_only_on_streams_that_it_fits(slow_mode):
     values = oscillators(1, 24)
     misfits = [window(values[:, :, :1]), window(values[:, :2]), window(values, step=0.2)]
@@ -67,7 +80,7 @@ def test_forgetting_is_zero_until_a_rival_steals_a_mode_s_probes(slow_mode, fast
     rising, turning = window(ramp), window(np.minimum(ramp, 72 - 2 * ramp))
     owner = learn([rising] * 10, Pool(), replace(RECIPE, steps=3))
     owner = replace(owner, probes=(Probe(rising[:24], rising[24:]),))
-    owner = replace(owner, errors={"probes": probe_error(Pool([owner]), owner)})
+    owner = replace(owner, errors=owner.errors | {"probes": probe_error(Pool([owner]), owner)})
     pool = Pool([owner, slow_mode])
     assert exported(pool, owner) == pytest.approx((0, 0), abs=1e-6)
 

@@ -43,7 +43,7 @@ class Learner:
     """`tasks` only size the network and give each system's scale. Training sees them one at a time."""
 
     SETTING: ClassVar[str] = "learning rate"
-    CHOICES: ClassVar[tuple[float, ...]] = (0.005, 0.01, 0.02)
+    CHOICES: ClassVar[tuple[float, ...]] = (0.005, 0.01, 0.02, 0.04)
     EXTRA: ClassVar[int] = 0
     """Further numbers to learn, after the network's."""
     CLOSING: ClassVar[float] = 0.0
@@ -157,7 +157,7 @@ class FineTune(Learner):
 class Joint(Learner):
     """Not continual: waits for the last system, then spends every system's budget on all the data at once."""
 
-    CHOICES = (0.01, 0.02)
+    CHOICES = (0.01, 0.02, 0.04)
 
     def __init__(self, tasks: Sequence[Task], setting: float, seed: int) -> None:
         super().__init__(tasks, setting, seed)

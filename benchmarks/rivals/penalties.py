@@ -13,7 +13,7 @@ from msgode.model.dataset import Crops
 class Ewc(Learner):
     """Elastic weight consolidation: each earlier system pulls every weight back, as hard as it depended on it."""
 
-    SETTING, CHOICES, CLOSING = "penalty", (1, 30, 1000), 0.04
+    SETTING, CHOICES, CLOSING = "penalty", (0.03, 1, 30, 1000, 30_000), 0.04
 
     def __init__(self, tasks: Sequence[Task], setting: float, seed: int) -> None:
         super().__init__(tasks, setting, seed)
@@ -36,7 +36,7 @@ class Ewc(Learner):
 class Lwf(Learner):
     """Learning without forgetting: on the new system's windows, stay near the forecasts of the network as it was."""
 
-    SETTING, CHOICES = "distillation weight", (0.1, 0.5, 2)
+    SETTING, CHOICES = "distillation weight", (0.1, 0.5, 2, 8)
 
     def open(self) -> None:
         self.teacher = self.learned.detach().clone() if len(self.seen) > 1 else None

@@ -102,7 +102,7 @@ class Sdp(Rehearser):
 class Gem(Rehearser):
     """Gradient episodic memory: no step may raise an earlier system's loss on the memory, to first order."""
 
-    SETTING, CHOICES = "margin", (0, 0.3, 1)
+    SETTING, CHOICES = "margin", (0, 0.3, 1, 3)
 
     def direction(self, optimiser: Optimiser, crops: Crops, horizon: int) -> Tensor:
         gradient = self.gradient(self.objective(crops, horizon))

@@ -2,7 +2,7 @@
 
     SEARCHING --- a mode fits: switched ----------------------------> SETTLED
     SEARCHING --- the stream moves differently: drift --------------> SEARCHING
-    SETTLED ----- the error changes, or a rival does much better ---> DOUBTING
+    SETTLED ----- error or motion changes, or a rival is better ----> DOUBTING
     DOUBTING ---- the mode still serves: no event ------------------> SETTLED
     DOUBTING ---- another mode fits: drift, switched ---------------> SETTLED
     DOUBTING ---- none fits: drift ---------------------------------> SEARCHING
@@ -53,7 +53,7 @@ class Decision:
         self.age = 0
         """Frames since the last suspected change."""
         self._context = context
-        self._detector = Detector()
+        self._detector, self._motion = Detector(), Detector()
         self._trials: deque[Trial] = deque(maxlen=POOLED)
         self._since_trial = 0
         self._habit = 0.0
@@ -77,17 +77,22 @@ class Decision:
                 self._habit += (value - self._habit) / 1000
         return False
 
-    def watch_motion(self, distance: float, frames: int, *, restarts: bool) -> Change | None:
-        """Without a mode: take the distance of the newest frames' signature from the episode's.
+    def watch_motion(self, distance: float, frames: int, *, restarts: bool) -> bool:
+        """Take the distance of the newest frames' signature from the episode's. Returns whether to suspect a change.
 
-        A stream that `restarts` begins each run from other conditions, so more is asked of a change.
+        This is for frames that no mode explains, whose error may be as odd before a change as after it. A stream that
+        `restarts` begins each run from other conditions, so more is asked of a change.
         """
-        age = self._detector.update([math.log(distance + 0.3) / (0.33 if restarts else 0.25)] * frames)
+        age = self._motion.update([math.log(distance + 0.3) / (0.33 if restarts else 0.25)] * frames)
         if age is None:
-            return None
-        self.enter(None)
+            return False
+        self._motion = Detector()
+        if self.mode:
+            self._doubt(age)
+        else:
+            self.enter(None)
         self.age = age + signature.FRAMES // 2
-        return Change(EventKind.DRIFT, None, None, "the stream moves differently", {"signature_distance": distance})
+        return True
 
     def wants_trial(self) -> bool:
         """Trials are frequent after a change, and thin out when they keep giving the same answer."""
@@ -124,7 +129,7 @@ class Decision:
             if self._competitive(choice) and self._excusable(own):
                 return []
             changes.append(Change(EventKind.DRIFT, None, previous, "the mode no longer has its usual error", errors))
-            self.mode, self.phase, self._detector = None, Phase.SEARCHING, Detector()
+            self.mode, self.phase, self._motion = None, Phase.SEARCHING, Detector()
         if _fits(choice):
             self.enter(choice.mode)
             reason = "it has the lowest selection error, and about its usual one"
@@ -136,6 +141,7 @@ class Decision:
         self._habit = habit
         self.mode, self.phase = mode, Phase.SETTLED if mode else Phase.SEARCHING
         self._detector = Detector(habit / mode.spread if mode else None)
+        self._motion = Detector()
         self._trials.clear()
 
     def _doubt(self, age: int) -> None:

@@ -114,11 +114,11 @@ class Stream:
         if len(recent) < min(self._window.context, signature.FRAMES // 2) or episode.explained:
             return
         distance = episode.note_motion(Signature.of(recent))
-        if distance is None or mode:
-            return
-        if change := decision.watch_motion(distance, self.tick.new, restarts=self.tick.run is not None):
+        if distance is not None and decision.watch_motion(distance, self.tick.new, restarts=self.tick.run is not None):
             self._note_change()
-            self.announce(change)
+            if not mode:
+                evidence = {"signature_distance": distance}
+                self.announce(Change(EventKind.DRIFT, None, None, "the stream moves differently", evidence))
 
     def _note_change(self) -> None:
         """Keep training data from spanning a change that began `decision.age` frames ago."""

@@ -61,3 +61,11 @@ def test_a_mode_that_still_helps_is_given_time(weigh, doubting):
     assert weigh(doubting, [0.2, 3], [2, 4]) == []
     doubting.advance(300)
     assert weigh(doubting, [0.2, 3], [2, 4]) == [("drift", None)]
+
+
+def test_a_change_of_motion_is_suspected_even_while_a_mode_s_error_stays_level(slow_mode):
+    decision = Decision(context=30)
+    decision.enter(slow_mode)
+    assert not any(decision.watch_motion(0.3, 10, restarts=False) for _ in range(50))
+    assert any(decision.watch_motion(3.0, 10, restarts=False) for _ in range(3))
+    assert (decision.mode, decision.phase) == (slow_mode, Phase.DOUBTING)

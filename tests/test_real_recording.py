@@ -19,6 +19,7 @@ def test_the_activities_give_modes_through_kafka_and_beat_the_online_var(broker,
         assert activities.through_kafka(len(values), path, tmp_path, broker[1]) >= 3
     figures = replayed.result()
     assert figures["windows"] == 2500
+    assert figures["modes"] >= 4
     assert figures["online_var"] == pytest.approx(0.335, abs=0.001)
     assert figures["msgode"] <= 1.05 * figures["online_var"]
     assert 0.85 <= figures["coverage"] <= 0.95

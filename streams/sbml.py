@@ -107,11 +107,19 @@ def _read(libsbml: Any, path: Path) -> Any:
         depths = accumulate(1 if event == "start" else -1 for event, _ in iterparse(path, ("start", "end")))
         if any(depth > MAX_DEPTH for depth in depths):
             raise InputError(f"{path} is nested more than {MAX_DEPTH} deep")
-    except ParseError as error:
+    except (ParseError, LookupError, ValueError) as error:
         raise InputError(f"{path} is not SBML ({error})") from None
     document = libsbml.readSBMLFromFile(str(path))
     if document.getModel() is None:
         raise InputError(f"{path} is not SBML (it holds no model)")
+    # libsbml drops what it cannot read, and a reaction without its law would run at a rate of 0.
+    harmless = libsbml.MissingXMLDecl, libsbml.BadXMLDecl, libsbml.MissingXMLEncoding, libsbml.NotUTF8
+    for problem in map(document.getError, range(document.getNumErrors())):
+        if (problem.isError() or problem.isFatal()) and problem.getErrorId() not in harmless:
+            raise InputError(f"{path} is not valid SBML (line {problem.getLine()}: {problem.getShortMessage()})")
+    for reaction in document.getModel().getListOfReactions():
+        if not (reaction.isSetKineticLaw() and reaction.getKineticLaw().isSetMath()):
+            raise InputError(f"{path} gives no kinetic law for the reaction {reaction.getId()!r}")
     # A reaction's own parameter becomes a global one, named reaction_parameter, which a range can then name.
     options = libsbml.ConversionProperties()
     options.addOption("promoteLocalParameters", True)

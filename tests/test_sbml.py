@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -59,6 +60,13 @@ def test_a_file_alone_is_enough_and_follows_its_closed_form(model, tmp_path):
     assert lines[0]["stream"] == "my enzyme-0"
 
 
+def test_a_file_saved_with_a_byte_order_mark_or_no_declaration_gives_the_same(model):
+    clean = simulated(model)
+    for text in "\ufeff" + MODEL, MODEL.partition("\n")[2]:
+        model.write_text(text)
+        assert simulated(model) == clean
+
+
 def test_parameters_are_drawn_per_system_and_starts_per_run(model):
     ranges = {"parameters": {"k": [1, 2], "turn_boost": [3, 3]}, "starts": {"A": [1, 2]}}
     made = simulated(model, end=1, species=["A"], **ranges)
@@ -93,9 +101,11 @@ def test_a_wrong_setting_is_named(model, options, message):
         (MODEL[:600], "line 11"),
         (MODEL.replace("<ci>k</ci>", "<apply><minus/>" * 50_000 + "<ci>k</ci>" + "</apply>" * 50_000), "nested"),
         (MODEL.replace("<ci>k</ci>", "<ci>nowhere</ci>"), "nowhere"),
+        (MODEL.replace("<times/>", "<multiply/>"), "is not valid SBML (line"),
+        (re.sub("<kineticLaw>.*</kineticLaw>", "", MODEL, flags=re.DOTALL), "no kinetic law for the reaction 'turn'"),
         (EXPLODING, "diverged"),
     ],
-    ids=["missing", "empty", "other XML", "cut short", "deep", "unknown symbol", "exploding"],
+    ids=["missing", "empty", "other XML", "cut short", "deep", "unknown symbol", "bad maths", "no law", "exploding"],
 )
 def test_a_bad_model_gives_one_line_and_status_2(tmp_path, capfd, text, message):
     path = tmp_path / "model.xml"

@@ -44,9 +44,9 @@ def stages(arguments: argparse.Namespace) -> Iterator[tuple[str, list[Job]]]:
     tasks += [(system, 0) for system in jobs.ABLATED if ablated]
     yield "simulating", [(Folder.task, *task) for task in tasks]
     yield "training", [(jobs.peer if p[0] in PEERS else jobs.mode, *p) for p in pieces if p[0] not in RIVALS]
-    yield "tuning", [(jobs.trial, m, kind, setting) for m, kind in tuned for setting in jobs.TUNED[m].CHOICES]
+    trials = [(jobs.trial, m, kind, setting) for m, kind in tuned for setting in jobs.TUNED[m].CHOICES]
+    yield "ablations and tuning", [*((jobs.ablation, name) for name in ABLATIONS if ablated), *trials]
     yield "sequences", [(jobs.sequence, *run) for run in runs]
-    yield "ablations", [(jobs.ablation, name) for name in ABLATIONS if ablated]
 
 
 def _work(order: tuple[Folder, Job]) -> None:

@@ -43,8 +43,8 @@ def replay(arguments: Namespace, settings: Settings) -> None:
             rejected.extend(output for output in result.outputs if isinstance(output, Rejection))
         if plot:
             plot.add(result)
-        if result.learned and arguments.save:
-            store.save(result.learned)
+        for mode in result.learned if arguments.save else ():
+            store.save(mode)
 
     with closing(FileSink(paths, append=False)) as sink:
         summary = replaying.replay(records, settings, store.load(), emit, _Bar("training", "steps"))

@@ -32,5 +32,5 @@ def pick_device(setting: str) -> str:
 
 
 def recipe_of(settings: Settings) -> Recipe:
-    training = settings.training
-    return Recipe(settings.window.context, settings.window.horizon, training.steps, training.keep, training.seed)
+    window, training = settings.window, settings.training
+    return Recipe(window.context, window.horizon, training.steps, training.keep, training.seed, training.max_modes)

@@ -1,34 +1,37 @@
 """Which known mode a stream is in, if any.
 
-    SEARCHING --- a mode fits: switched ----------------------------> SETTLED
-    SEARCHING --- the stream moves differently: drift --------------> SEARCHING
-    SETTLED ----- error or motion changes, or a rival is better ----> DOUBTING
-    DOUBTING ---- the mode still serves: no event ------------------> SETTLED
-    DOUBTING ---- another mode fits: drift, switched ---------------> SETTLED
-    DOUBTING ---- none fits: drift ---------------------------------> SEARCHING
+    SEARCHING --- a mode leads: switched -----------------------> SETTLED
+    SEARCHING --- the stream moves differently: drift ----------> SEARCHING
+    SETTLED ----- a detector fires, or a trial is lost ---------> DOUBTING
+    DOUBTING ---- nothing leads: no event ----------------------> SETTLED
+    DOUBTING ---- another mode leads: drift, switched ----------> SETTLED
+    DOUBTING ---- "none of them" leads: drift ------------------> SEARCHING
 
-Nothing here says that a regime is new. Only a challenger can show that, by beating every known mode.
+A trial gives every mode a cost on the newest window. Each alternative to the present state keeps a *lead*: the sum of
+what it has gained on that state, trial by trial. The stream moves when a lead is decisive, which one trial never is.
+
+Nothing here says that a regime is new. Only a challenger can show that.
 """
 
-import math
-from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import inf
 
 from msgode.daemon.drift import Detector
-from msgode.model import signature
-from msgode.model.mode import Mode
-from msgode.model.pool import Choice, Trial, choose
-from msgode.model.window import Floats
-from msgode.streams.records import EventKind
 
-POOLED = 4
-ENOUGH = 3
-ROUTINE_FRAMES = 100
-# A mode that is still the best gets this many frames, times its spread, to return to its usual error.
-PATIENCE_FRAMES = 250
-# The present mode stays until a rival's error is lower by this factor.
-HYSTERESIS = 1.4
+# Costs and leads are in nats. A mode costs about 1 on its own data. It is taken while it costs less than ENTER, and
+# given up for no mode while it costs more than LEAVE. A rival must also cost HYSTERESIS less than the present mode.
+ENTER, LEAVE, HYSTERESIS = 3.5, 7.0, 1.0
+# Neighbouring windows say much the same, so what the present mode loses on one counts only by this share.
+SHARE = 0.25
+MOST_GAIN, DECISIVE = 4.5, 8.0
+# The lead of a mode that a search keeps refusing sinks slowly to this, and climbs back as slowly.
+REFUSED = -8.0
+# Frames: the least that a trial needs, and the gaps between trials when something is open and when nothing is.
+TRIAL_FRAMES, URGENT, ROUTINE = 20, 10, 100
+# One trial in so many is of every mode, whatever the shortlist says.
+THOROUGH = 16
 
 
 class Phase(Enum):
@@ -38,127 +41,98 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
-    kind: EventKind
+class Move:
     mode: str | None
-    previous: str | None
-    reason: str
-    errors: dict[str, float]
+    drifted: bool
+    """Whether this is the first news of a change."""
+    age: int
+    """How many frames ago the change began."""
 
 
 class Decision:
     def __init__(self, context: int) -> None:
-        self.mode: Mode | None = None
-        self.phase = Phase.SEARCHING
-        self.age = 0
-        """Frames since the last suspected change."""
         self._context = context
-        self._detector, self._motion = Detector(), Detector()
-        self._trials: deque[Trial] = deque(maxlen=POOLED)
-        self._since_trial = 0
-        self._habit = 0.0
-        """The mode's recent excess error on this stream, which may differ from that on its own data."""
+        self.enter(None)
+
+    def enter(self, mode: str | None, age: int = 0) -> None:
+        """Settle in `mode`, or with None start searching."""
+        self.mode, self.phase = mode, Phase.SETTLED if mode else Phase.SEARCHING
+        self.age = age
+        """Frames since the last suspected change."""
+        # A doubt costs little, so its detectors are quick. Without a mode, an alarm is an event.
+        self._error, self._motion = Detector(3, falls=True), Detector(3 if mode else 9, falls=False)
+        self._leads: dict[str | None, float] = {}
+        self._trials = self._since_trial = self._quiet = 0
 
     def advance(self, frames: int) -> None:
         self.age += frames
         self._since_trial += frames
 
-    def watch_error(self, excess: Floats) -> bool:
-        """Take the log of each new frame's error over the mode's usual error. Returns whether to suspect a change."""
-        assert self.mode
-        if self.phase is not Phase.SETTLED:
-            return False
-        values = excess.tolist()
-        if (age := self._detector.update(value / self.mode.spread for value in values)) is not None:
-            self._doubt(age)
-            return True
-        for value in values:
-            if value == value:
-                self._habit += (value - self._habit) / 1000
-        return False
-
-    def watch_motion(self, distance: float, frames: int, *, restarts: bool) -> bool:
-        """Take the distance of the newest frames' signature from the episode's. Returns whether to suspect a change.
-
-        This is for frames that no mode explains, whose error may be as odd before a change as after it. A stream that
-        `restarts` begins each run from other conditions, so more is asked of a change.
-        """
-        age = self._motion.update([math.log(distance + 0.3) / (0.33 if restarts else 0.25)] * frames)
-        if age is None:
-            return False
-        self._motion = Detector()
+    def watch(self, error: float, motion: float, frames: int, run_frames: float = inf) -> Move | None:
+        """Take how odd the newest frames were, in deviations. Either may be NaN. The run is `run_frames` long."""
+        by_error, by_motion = self._error.update(error, frames), self._motion.update(motion, frames)
+        if not (by_error or by_motion) or self.phase is Phase.DOUBTING:
+            return None
+        # A signature looks back, so it is late to show a change. One that came near the start of a run came with it.
+        age = by_error or (by_motion or 0) + URGENT
+        age = int(run_frames) if abs(age - run_frames) <= TRIAL_FRAMES else age
         if self.mode:
             self._doubt(age)
-        else:
-            self.enter(None)
-        self.age = age + signature.FRAMES // 2
-        return True
+            return None
+        self.enter(None, age)
+        return Move(None, True, age)
 
     def wants_trial(self) -> bool:
-        """Trials are frequent after a change, and thin out when they keep giving the same answer."""
-        if self.age < min(self._context, 20):
-            return False
-        if self.phase is Phase.SETTLED:
-            return self._since_trial >= ROUTINE_FRAMES
-        return self._since_trial >= max(min(self._context // 5, 10), min(self.age // 20, ROUTINE_FRAMES // 2))
+        """Trials are frequent while something is open, and thin out when they keep giving the same answer."""
+        urgent = max(URGENT, min(self.age, self._context) // 5)
+        gap = ROUTINE if self.phase is Phase.SETTLED else min(urgent + 4 * self._quiet, ROUTINE // 2)
+        return self.age >= min(self._context, TRIAL_FRAMES) and self._since_trial >= max(gap, urgent)
 
-    def weigh(self, trial: Trial | None) -> list[Change]:
-        """Take the outcome of a selection on the newest window."""
-        self._since_trial = 0
-        if not trial:
-            return []
-        if self.phase is Phase.SETTLED:
-            if (choice := choose([trial])) and not self._competitive(choice) and _fits(choice):
-                self._doubt(self._context)
-            return []
-        if self._trials and self._trials[-1].modes != trial.modes:
-            self._trials.clear()
-        self._trials.append(trial)
-        if len(self._trials) < ENOUGH or not (choice := choose(self._trials)):
-            return []
+    def wants_all(self, costs: Mapping[str, float]) -> bool:
+        """Whether a trial of a few modes is not enough. Only a trial of all of them can ever move the stream."""
+        return self._trials % THOROUGH == 2 or max([*self._gains(costs).values(), *self._leads.values(), 0]) > 0
 
-        previous = self.mode.id if self.mode else None
-        errors = dict(zip((mode.id for mode in choice.trial.modes), choice.trial.errors.tolist(), strict=True))
-        errors["last_value"] = choice.trial.last_value
-        changes = []
+    def weigh(self, costs: Mapping[str, float]) -> Move | None:
+        """Take each tried mode's cost on the newest window."""
+        self._trials, self._since_trial = self._trials + 1, 0
+        gains, floor = self._gains(costs), 0 if self.mode else max(-SHARE * self._trials, REFUSED)
+        self._leads = {mode: lead for mode, lead in self._leads.items() if lead < 0 or mode in gains}
+        for mode, gain in gains.items():
+            lead = self._leads.get(mode, 0)
+            self._leads[mode] = max(lead + (SHARE * gain if lead < 0 < gain else gain), floor)
+        leader = max(self._leads, key=lambda mode: (self._leads[mode], -costs.get(mode or "", LEAVE)), default=None)
+        lead, is_open = self._leads.get(leader, 0), max(gains.values(), default=0) > 0
+        if lead >= DECISIVE:
+            return self._move(leader)
+        if is_open and self._quiet:
+            # Whatever leads now has only just begun to.
+            self.age = min(self.age, self._context)
+        self._quiet = 0 if is_open or lead > 0 else self._quiet + 1
+        if self.phase is Phase.SETTLED and lead > 0:
+            self._doubt(self._context)
+        elif self.phase is Phase.DOUBTING and self._quiet >= 2:
+            self.phase = Phase.SETTLED
+        return None
+
+    def _gains(self, costs: Mapping[str, float]) -> dict[str | None, float]:
+        present = costs.get(self.mode, LEAVE) if self.mode else inf
+        gains: dict[str | None, float] = {
+            mode: min(SHARE * (present - cost - HYSTERESIS), 2 * (ENTER - cost), MOST_GAIN)
+            for mode, cost in costs.items()
+            if mode != self.mode
+        }
         if self.mode:
-            own = Choice(self.mode, choice.trial)
-            if self._competitive(choice) and self._familiar(own):
-                self.enter(self.mode, self._habit)
-                return []
-            if self._competitive(choice) and self._excusable(own):
-                return []
-            changes.append(Change(EventKind.DRIFT, None, previous, "the mode no longer has its usual error", errors))
-            self.mode, self.phase, self._motion = None, Phase.SEARCHING, Detector()
-        if _fits(choice):
-            self.enter(choice.mode)
-            reason = "it has the lowest selection error, and about its usual one"
-            changes.append(Change(EventKind.SWITCHED, choice.mode.id, previous, reason, errors))
-        return changes
-
-    def enter(self, mode: Mode | None, habit: float = 0.0) -> None:
-        """Settle in `mode`, expecting the excess error `habit`, or with None start searching."""
-        self._habit = habit
-        self.mode, self.phase = mode, Phase.SETTLED if mode else Phase.SEARCHING
-        self._detector = Detector(habit / mode.spread if mode else None)
-        self._motion = Detector()
-        self._trials.clear()
+            # "None of them" gains more slowly than a mode that fits, and not at all beside one.
+            fitting = max([*gains.values(), 0])
+            gains[None] = min(SHARE * (present - LEAVE), 0.6 * MOST_GAIN - fitting)
+        return {mode: max(gain, -MOST_GAIN) for mode, gain in gains.items()}
 
     def _doubt(self, age: int) -> None:
-        self.phase, self.age, self._since_trial = Phase.DOUBTING, age, ROUTINE_FRAMES
+        self.phase, self.age, self._since_trial, self._quiet = Phase.DOUBTING, age, ROUTINE, 0
 
-    def _competitive(self, choice: Choice) -> bool:
-        return self.mode in choice.trial.modes and Choice(self.mode, choice.trial).error <= HYSTERESIS * choice.error
-
-    def _excusable(self, own: Choice) -> bool:
-        """A mode whose error always swings, as with collisions, may be no better than the last value for a while."""
-        bar = 0.8 if own.mode.spread < 0.6 else 1.5
-        return own.error < bar * own.trial.last_value and self.age < PATIENCE_FRAMES * own.mode.spread
-
-    def _familiar(self, own: Choice) -> bool:
-        return min(abs(own.excess), abs(own.excess - self._habit)) <= 3 * own.mode.spread
-
-
-def _fits(choice: Choice) -> bool:
-    """An error far below the usual is as telling as one far above: a wild mode forecasts any calm regime well."""
-    return abs(choice.excess) <= 2 * choice.mode.spread and choice.error <= 1.1 * choice.trial.last_value
+    def _move(self, mode: str | None) -> Move:
+        move, leads = Move(mode, self.mode is not None, self.age), self._leads
+        self.enter(mode, self.age)
+        if not mode:
+            self._leads = {rival: lead for rival, lead in leads.items() if rival and lead > 0}
+        return move

@@ -7,24 +7,27 @@ older than its training data.
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from msgode.daemon.decision import Change
-from msgode.daemon.episode import UNSURE_FRAMES
-from msgode.daemon.recruiter import Job, Recruiter
+from msgode.daemon.episode import UNSURE_FRAMES, Episode
+from msgode.daemon.jobs import Job, Outcome
+from msgode.daemon.recruiter import Recruiter
+from msgode.daemon.selection import select
 from msgode.daemon.settings import Settings
-from msgode.daemon.stream import Stream
-from msgode.model.challenge import Verdict
+from msgode.daemon.stream import Room, Stream
 from msgode.model.forecaster import Score
 from msgode.model.mode import Mode
 from msgode.model.pool import Pool
+from msgode.model.shortlist import LARGE_POOL, Shortlist
+from msgode.model.verdict import Verdict
 from msgode.streams.framing import Tick
 from msgode.streams.records import MAX_STREAMS, EventKind, Output, Reason, Record, Rejection
 
 FRAME_WAIT = 0.5
 IDLE_SECONDS = 600.0
-# Frames kept for training, over all streams.
+# Over all streams: the frames kept for training, and the bytes for the modes' linear partners.
 TRAINING_MEMORY = 200_000
+PARTNER_MEMORY = 256 << 20
 
 
 @dataclass(slots=True)
@@ -33,12 +36,14 @@ class Result:
     jobs: list[Job] = field(default_factory=list)
     """Each must be answered with `Engine.settle`, in this order."""
     ticks: list[tuple[str, Tick, Score | None]] = field(default_factory=list)
-    learned: Mode | None = None
+    learned: list[Mode] = field(default_factory=list)
+    """New modes and versions, in the order in which to store them."""
 
 
 class Engine:
     def __init__(self, settings: Settings, pool: Pool) -> None:
         self.pool = pool
+        self.shortlist: Shortlist | None = None
         self.streams: OrderedDict[str, Stream] = OrderedDict()
         """The longest silent first."""
         self._settings = settings
@@ -46,6 +51,7 @@ class Engine:
         self._waiting: dict[str, Stream] = {}
         self._leads: dict[int, Stream] = {}
         self._unexamined, self._examined_at = 0, 0.0
+        self._wants_shortlist = len(pool) >= LARGE_POOL
 
     def step(self, records: Iterable[Record], now: float = 0.0) -> Result:
         """Work through `records`. `now`, in seconds on any clock, only ends waits."""
@@ -82,60 +88,79 @@ class Engine:
             self._recruit(result)
         return result
 
-    def settle(self, job: Job, verdict: Verdict) -> Result:
-        """Act on a challenger's verdict. Streams that are still in the job's episodes take the mode that it names."""
-        lead = self._leads.pop(job.number)
-        members = self._recruiter.settle(job.number, verdict)
-        kind, mode = EventKind.DISCARDED, verdict.learned or self.pool.get(verdict.known or "")
-        if verdict.learned:
-            old = self.pool.get(verdict.learned.id)
-            kind, self.pool = EventKind.REFINED if old else EventKind.CREATED, self.pool.add(verdict.learned)
-            for stream in self.streams.values():
-                if old and stream.decision.mode is old:
-                    stream.adopt(verdict.learned)
-        change = Change(kind, mode.id if mode else None, _mode_id(lead), verdict.reason, verdict.errors)
-        lead.announce(change, members[0].start)
-
-        streams = [self.streams[episode.stream] for episode in members if episode.open]
-        for stream in streams:
-            if mode and mode.fits(stream.past):
-                # Its own `created` event has told the lead stream already.
-                if mode.id != _mode_id(stream) and not (kind is EventKind.CREATED and stream is lead):
-                    stream.announce(replace(change, kind=EventKind.SWITCHED, previous=_mode_id(stream)))
-                stream.adopt(mode, verdict.excess)
-        result = Result(learned=verdict.learned)
-        _collect([lead, *streams], result)
+    def settle(self, job: Job, outcome: Outcome) -> Result:
+        """Act on what came of a job."""
+        result, lead = Result(), self._leads.pop(job.number, None)
+        members = self._recruiter.settle(job, outcome.verdict)
+        self.shortlist = outcome.shortlist or self.shortlist
+        if lead and outcome.verdict:
+            self._heed(outcome.verdict, lead, members, result)
+        if lead and outcome.merger and (keeper := outcome.merger.learned):
+            reason, errors = outcome.merger.reason, outcome.merger.errors
+            lead.announce(EventKind.MERGED, keeper.id, reason, errors, members[0].start, keeper.absorbed[-1])
+            self._admit(keeper, result)
+        _collect([*self.streams.values(), *filter(None, [lead])], result)
         return result
+
+    def _heed(self, verdict: Verdict, lead: Stream, members: Sequence[Episode], result: Result) -> None:
+        """Streams that are still in the job's episodes take the mode that the verdict names."""
+        kind = EventKind.DISCARDED
+        if verdict.learned and not verdict.known:
+            kind = EventKind.REFINED if self.pool.get(verdict.learned.id) else EventKind.CREATED
+        if verdict.learned:
+            self._admit(verdict.learned, result)
+        mode, previous = verdict.learned or self.pool.get(verdict.known or ""), lead.mode_id
+        streams = [self.streams[episode.stream] for episode in members if episode.open and not episode.explained]
+        streams = [stream for stream in streams if mode and mode.fits(stream.past)]
+        if kind is EventKind.CREATED:
+            for stream in streams:
+                stream.own_up(verdict.reason, verdict.errors)
+        lead.announce(kind, mode.id if mode else None, verdict.reason, verdict.errors, members[0].start, previous)
+        for stream in streams:
+            # Its own `created` event has told the lead stream already.
+            if mode and mode.id != stream.mode_id and not (kind is EventKind.CREATED and stream is lead):
+                stream.announce(EventKind.SWITCHED, mode.id, verdict.reason, verdict.errors)
+            if mode:
+                stream.adopt(mode)
+
+    def _admit(self, mode: Mode, result: Result) -> None:
+        self.pool = self.pool.add(mode)
+        result.learned.append(mode)
+        for stream in self.streams.values():
+            if stream.mode_id in (mode.id, *mode.absorbed):
+                stream.renew(mode)
 
     def _stream(self, name: str, now: float) -> Stream | None:
         if name not in self.streams:
             if len(self.streams) >= MAX_STREAMS:
                 if now - next(iter(self.streams.values())).heard < IDLE_SECONDS:
                     return None
-                evicted, stream = self.streams.popitem(last=False)
-                stream.end_episode(0)
-                self._recruiter.forget(evicted)
+                self._evict()
             self.streams[name] = Stream(name, self._settings.window, self._recruiter.shelve)
         self.streams.move_to_end(name)
         self.streams[name].heard = now
         return self.streams[name]
 
+    def _evict(self) -> None:
+        name, stream = self.streams.popitem(last=False)
+        stream.close()
+        self._recruiter.forget(name)
+
     def _round(self, ticks: Sequence[tuple[Stream, Tick | None]], result: Result) -> list[Stream]:
         """Handle at most one tick per stream. Returns the streams that had one."""
-        ticked, capacity = [], self._capacity()
+        ticked, room = [], self._room()
         for stream, tick in ticks:
             if tick:
-                result.ticks.append((stream.name, tick, stream.absorb(tick, capacity)))
+                score = stream.absorb(tick, self.pool, room)
+                result.ticks.append((stream.name, stream.tick, score))
                 self._unexamined += tick.new
                 ticked.append(stream)
         due = [stream for stream in ticked if stream.tick.due]
 
-        tried = [stream for stream in due if self.pool and stream.decision.wants_trial()]
-        for stream, trial in zip(tried, self.pool.trials([stream.trial_window() for stream in tried]), strict=True):
-            stream.weigh(trial)
+        select([stream for stream in due if self.pool and stream.decision.wants_trial()], self.pool, self.shortlist)
         _collect([stream for stream, _ in ticks], result)
 
-        served = {stream: mode for stream in due if (mode := stream.decision.mode)}
+        served = {stream: mode for stream in due if (mode := stream.mode)}
         pasts = [stream.past for stream in served]
         networks = dict(
             zip(served, self.pool.forecast([*served.values()], pasts, self._settings.window.horizon), strict=True)
@@ -143,30 +168,29 @@ class Engine:
         result.outputs += filter(None, (stream.forecast(networks.get(stream)) for stream in due))
         return ticked
 
-    def _capacity(self) -> int:
-        """Frames that one stream may keep for training."""
-        training, window = self._settings.training, self._settings.window
-        if not training.enabled:
-            return 1
-        share = max(TRAINING_MEMORY // max(len(self.streams), 1), window.context + window.horizon + UNSURE_FRAMES)
-        return min(share, 4 * training.min_frames + UNSURE_FRAMES)
+    def _room(self) -> Room:
+        training, window, streams = self._settings.training, self._settings.window, max(len(self.streams), 1)
+        share = max(TRAINING_MEMORY // streams, window.context + window.horizon + UNSURE_FRAMES)
+        # Without training, frames are kept only to tell when a change began.
+        wanted = 4 * training.min_frames if training.enabled else 0
+        return Room(min(share, wanted + UNSURE_FRAMES), PARTNER_MEMORY // streams)
 
     def _recruit(self, result: Result) -> None:
         self._unexamined = 0
+        if self._wants_shortlist:
+            self._wants_shortlist = False
+            result.jobs.append(self._recruiter.errand())
         if not self._settings.training.enabled:
             return
-        while recruited := self._recruiter.recruit(s.episode for s in self.streams.values() if s.episode):
+        running = [stream.episode for stream in self.streams.values() if stream.episode]
+        while recruited := self._recruiter.recruit(running, self.pool):
             job, members = recruited
             lead = self._leads[job.number] = self.streams[members[0].stream]
-            frames = sum(map(len, job.runs))
-            reason = f"no known mode explains {frames} frames"
-            lead.announce(Change(EventKind.LEARNING, None, _mode_id(lead), reason, {}), members[0].start)
-            _collect([lead], result)
+            if not job.mode:
+                reason = f"no known mode explains {sum(map(len, job.runs))} frames"
+                lead.announce(EventKind.LEARNING, None, reason, {}, members[0].start)
+                _collect([lead], result)
             result.jobs.append(job)
-
-
-def _mode_id(stream: Stream) -> str | None:
-    return stream.decision.mode.id if stream.decision.mode else None
 
 
 def _collect(streams: Iterable[Stream], result: Result) -> None:

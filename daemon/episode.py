@@ -1,63 +1,91 @@
-"""A stretch of one stream between two suspected changes: the unit of training data."""
+"""A stretch of one stream between two changes: the unit of training data."""
 
 from collections import deque
+from dataclasses import dataclass, replace
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from msgode.model.familiarity import at_home, motion_oddness
 from msgode.model.mode import Mode, same_step
-from msgode.model.signature import Signature
+from msgode.model.signature import Profile
 from msgode.model.window import Floats, Window, join
 
 # Drift is noticed late, so the newest frames may already belong to the next regime.
 UNSURE_FRAMES = 60
-ALIKE = 0.55
+# Frames dropped on each side of a change, whose start is only an estimate.
+MARGIN = 20
+# A mode explains an episode if it is at home there with this much slack.
+SLACK = 1.25
+# The squared gap that two stretches of one regime may have. Runs from random starts are alike on average, whereas
+# one unbroken run wanders. Chance adds to that, by CHANCE over the number of pieces.
+RUNS_GAP, UNBROKEN_GAP, CHANCE = 0.3, 0.6, 16.0
+_LAG_PIECES, _FEWEST_PIECES, _MOST_CUTS = 6, 24, 24
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    run: str | None
+    t: float
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """About ten frames, and what was made of them."""
+
+    frames: Window
+    start: Moment
+    restarted: bool
+    """They do not follow the last piece."""
+    signature: Floats
+    oddness: float
+    """Of the error of the stream's mode. NaN without one."""
 
 
 class Episode:
-    def __init__(self, stream: str, first: Window, start: float) -> None:
-        self.stream = stream
-        self.start = start
-        self.shape, self.step = first.values.shape[1:], first.step
-        self.signature: Signature | None = None
+    def __init__(self, stream: str, mode: Mode | None, first: Piece) -> None:
+        self.stream, self.mode, self.start = stream, mode, first.start
+        self.nodes, self.step = first.frames.values.shape[1:], first.frames.step
+        self._profiles = deque([Profile.one(first.signature * np.nan)], _LAG_PIECES)
         self.open = True
-        self.age = 0
-        """Frames since it began."""
+        self.pieces = 0
+        """How many it has had."""
         self.fresh = 0
-        """Frames that no challenger has had, whether or not they are still held."""
+        """Frames that no job has had, whether or not they are still held."""
         self.held = 0
-        self._pieces: deque[tuple[Window, bool]] = deque()
-        """Frames, and whether they start a run."""
-        self._explained = self._excess = self._scatter = 0.0
-        self._windows = 0
+        self._held: deque[Piece] = deque()
+        self._oddness = np.zeros(2)
+        """A count and a sum, in which old pieces fade."""
 
-    def add(self, frames: Window, *, restarted: bool, capacity: int) -> None:
-        self._pieces.append((frames.copy(), restarted))
-        self.age += len(frames)
-        self.fresh += len(frames)
-        self.held += len(frames)
-        while self.held - len(self._pieces[0][0]) >= capacity:
-            self.held -= len(self._pieces.popleft()[0])
+    def add(self, piece: Piece, capacity: int) -> None:
+        self._held.append(piece)
+        self.pieces += 1
+        self.fresh += len(piece.frames)
+        self.held += len(piece.frames)
+        while self.held - len(self._held[0].frames) >= capacity:
+            self.held -= len(self._held.popleft().frames)
+        self._profiles.append(self.profile.merge(Profile.one(piece.signature)))
+        self._note(piece)
 
-    def note_excess(self, mode: Mode, excess: Floats) -> None:
-        """Take the log of each frame's error over the usual error of the stream's mode. Old frames fade."""
-        seen = excess[excess == excess].clip(-4, 4) / mode.tolerance
-        fade = 0.999 ** len(seen)
-        self._explained = fade * self._explained + len(seen)
-        self._excess = fade * self._excess + float(seen.sum())
-
-    def note_motion(self, newest: Signature) -> float | None:
-        """Take the signature of the newest frames, and return its distance from the episode's so far."""
-        if not self.signature:
-            self.signature = newest
-            return None
-        distance = newest.distance(self.signature)
-        self._windows += 1
-        self._scatter += (min(distance, 1.5) ** 2 - self._scatter) / self._windows
-        self.signature = self.signature.merge(newest)
-        return distance
+    @property
+    def profile(self) -> Profile:
+        return self._profiles[-1]
 
     @property
     def explained(self) -> bool:
-        """Whether a known mode has served it for a while, with about its usual error."""
-        return self._explained > min(self.age, 400) / 2 and abs(self._excess) < self._explained
+        """Whether its mode has been at home in it."""
+        if not self.mode:
+            return False
+        gap = float(self.profile.gap(self.mode.calibration.motion)) - 2 * CHANCE / max(self.pieces, 1)
+        return at_home(self._oddness[1] / (self._oddness[0] + 5), gap, SLACK)
+
+    def motion_oddness(self, signature: Floats) -> float:
+        """Against the profile as it was a few pieces ago, before a change could get into it. NaN at first."""
+        if self.pieces < 3 * _LAG_PIECES:
+            return np.nan
+        # A few runs show little of how runs differ, so the variance is taken to be larger.
+        slack = 1 + (15 if self.start.run is None else 100) / self.pieces
+        return float(motion_oddness(self._profiles[0].distance(signature, slack)))
 
     @property
     def sure(self) -> int:
@@ -65,33 +93,82 @@ class Episode:
         return max(self.held - (UNSURE_FRAMES if self.open else 0), 0)
 
     def alike(self, other: "Episode") -> bool:
-        if self.shape != other.shape or not same_step(self.step, other.step):
+        if self.nodes != other.nodes or not same_step(self.step, other.step):
             return False
-        if not self.signature or not other.signature:
-            return self is other
-        return self.signature.distance(other.signature) ** 2 <= ALIKE**2 + self._doubt + other._doubt
+        chance = CHANCE * (1 / max(self.pieces, 1) + 1 / max(other.pieces, 1))
+        return self is other or float(self.profile.gap(other.profile)) <= self._gap + min(chance, 1.5)
 
     @property
-    def _doubt(self) -> float:
-        """The squared distance by which its signature may be off: more for a short episode and a restless one."""
-        return min((0.15 + 2 * self._scatter) / max(self.age / 120, 1), 0.35)
+    def _gap(self) -> float:
+        return UNBROKEN_GAP if self.start.run is None else RUNS_GAP
 
-    def close(self, spoiled: int) -> None:
-        """End it, without its last `spoiled` frames."""
-        self.open = False
-        while self._pieces and spoiled > 0:
-            frames = len(self._pieces.pop()[0])
-            spoiled, self.held, self.fresh = spoiled - frames, self.held - frames, self.fresh - frames
+    def vouch(self) -> None:
+        """Its mode is at home in it after all, so it begins anew from the frames that it still holds."""
+        self._held = deque(replace(piece, oddness=np.nan) for piece in self._held)
+        if self._held:
+            self.start, self.pieces = self._held[0].start, len(self._held)
+            self._recount()
+
+    def hidden_change(self) -> int | None:
+        """How many frames ago the held ones changed, too little for a detector to see at the time."""
+        if len(self._held) < 2 * _FEWEST_PIECES:
+            return None
+        return self._change(np.linspace(_FEWEST_PIECES, len(self._held) - _FEWEST_PIECES, _MOST_CUTS), 3)
+
+    def wavers(self) -> bool:
+        """Whether its newest frames look like the start of such a change. Training on it should wait."""
+        count = len(self._held)
+        if not self.open or count < 2 * _FEWEST_PIECES:
+            return False
+        return self._change(np.arange(count - _FEWEST_PIECES - 12, count - _LAG_PIECES, 3), 2) is not None
+
+    def _change(self, near: ArrayLike, caution: float) -> int | None:
+        pieces, cuts = list(self._held), np.unique(np.asarray(near, int))
+        motion = Profile.around(np.stack([piece.signature for piece in pieces]), cuts)
+        error = Profile.around(np.array([piece.oddness for piece in pieces]).clip(-5, 5), cuts)
+        gaps = np.fmax(motion[0].gap(motion[1]), (error[0].mean - error[1].mean) ** 2 / 2)
+        chance = caution * CHANCE * (1 / cuts + 1 / (len(pieces) - cuts))
+        best = int((gaps / chance).argmax())
+        if gaps[best] <= self._gap + chance[best]:
+            return None
+        return sum(len(piece.frames) for piece in pieces[cuts[best] :])
+
+    def end(self, age: int = 0) -> tuple[Moment | None, list[Piece]]:
+        """Close it where a change began, `age` frames ago. Returns that moment if it is held, and the later pieces."""
+        self.open, start, later = False, None, []
+        passed = 0
+        while self._held and passed < age + MARGIN * (age > 0):
+            piece = self._held.pop()
+            if passed < age:
+                start = piece.start
+            passed += len(piece.frames)
+            if passed <= age - MARGIN:
+                later.append(piece)
+        self.held, self.fresh = self.held - passed, self.fresh - passed
+        if passed and len(self._held) >= _FEWEST_PIECES:
+            self._recount()
+        return start, later[::-1]
 
     def take(self) -> list[Window]:
         """Hand over the frames that may be trained on, joined into runs."""
         runs: list[list[Window]] = []
         left = self.sure
         while left > 0:
-            frames, restarted = self._pieces.popleft()
-            if restarted or not runs or frames.nodes != runs[-1][0].nodes:
+            piece = self._held.popleft()
+            if piece.restarted or not runs or piece.frames.nodes != runs[-1][0].nodes:
                 runs.append([])
-            runs[-1].append(frames)
-            left, self.held = left - len(frames), self.held - len(frames)
+            runs[-1].append(piece.frames)
+            left, self.held = left - len(piece.frames), self.held - len(piece.frames)
         self.fresh = self.held
         return [join(run) for run in runs]
+
+    def _note(self, piece: Piece) -> None:
+        if piece.oddness == piece.oddness:
+            self._oddness = 0.99 * self._oddness + (1, min(max(piece.oddness, -5), 5))
+
+    def _recount(self) -> None:
+        """Describe it by the pieces that it holds, since those that were cut off belong to another regime."""
+        self._profiles = deque([Profile.of(np.stack([piece.signature for piece in self._held]))], _LAG_PIECES)
+        self._oddness = np.zeros(2)
+        for piece in self._held:
+            self._note(piece)

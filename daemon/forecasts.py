@@ -6,12 +6,19 @@ from msgspec.structs import replace
 from msgode.model.mode import Mode
 from msgode.model.window import Floats, Window
 from msgode.streams.framing import Tick
-from msgode.streams.records import Forecast, NodeForecast, stable_id
+from msgode.streams.records import Event, EventKind, Evidence, Forecast, NodeForecast, stable_id
 
 
 def window_of(tick: Tick) -> Window:
     frames = tick.frames
     return Window(frames.values, frames.times, frames.edges, frames.nodes, frames.step)
+
+
+def event_of(
+    stream: str, tick: Tick, kind: EventKind, mode: str | None, previous: str | None, evidence: Evidence
+) -> Event:
+    id = stable_id(stream, tick.run, tick.t, kind.value, mode, evidence.start)
+    return Event(id, stream, tick.run, tick.t, kind, mode, previous, evidence)
 
 
 def forecast_of(

@@ -17,6 +17,7 @@ _WORDING = {
     EventKind.CREATED: "created: learned new mode {mode}",
     EventKind.REFINED: "refined: mode {mode} has a better version",
     EventKind.DISCARDED: "discarded a challenger: {reason}",
+    EventKind.MERGED: "merged: mode {previous} proved to be mode {mode}",
 }
 
 
@@ -27,7 +28,9 @@ class Journal:
     def note(self, outputs: Iterable[Output], now: float) -> None:
         for output in outputs:
             if isinstance(output, Event):
-                wording = _WORDING[output.event].format(mode=output.mode, reason=output.evidence.reason)
+                wording = _WORDING[output.event].format(
+                    mode=output.mode, previous=output.previous, reason=output.evidence.reason
+                )
                 lowest = sorted(output.evidence.errors.items(), key=lambda item: item[1])[:4]
                 errors = ", ".join(f"{name} {error:.3g}" for name, error in lowest)
                 log.info("stream %r: %s%s", output.stream, wording, f" ({errors})" if errors else "")

@@ -1,11 +1,13 @@
 """The Prometheus metrics. No label holds a stream's name, so their number stays bounded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
 
+from msgode.daemon.engine import Result
+from msgode.daemon.scorecard import COVERED, FORECASTERS, SCORED, Scorecard
 from msgode.model.forgetting import Performance
-from msgode.streams.records import Event, EventKind, Forecast, Output, Reason, Record
+from msgode.streams.records import Event, EventKind, Forecast, Reason, Record
 
 
 class Metrics:
@@ -27,25 +29,34 @@ class Metrics:
         self._switches = counter("mode_switches", "Switches of a stream to a known mode.")
         self._dropped = counter("outputs_dropped", "Outputs that the broker refused as too large.")
         self._failures = counter("trainer_failures", "Deaths of the trainer process.")
+        self._squares = counter(
+            "squared_error", "Squared errors of the scored values, in their channels' variances.", "forecaster", "mode"
+        )
+        self._scored = counter("scored_values", "Forecast values whose truth has arrived.", "mode")
+        self._covered = counter("covered_values", "Scored values that lay in their 90% interval.", "mode")
+        self.limit = gauge("modes_limit", "The most modes that the pool may hold.")
         self._modes = gauge("modes", "Modes in the pool.")
         self._performance = gauge("average_performance", "Mean scaled squared error on all modes' probes.")
         self._forgetting = gauge("average_forgetting", "Mean rise in the probes' error since their modes were learned.")
         self._mode_error = gauge("mode_performance", "Scaled squared error on a mode's probes.", "mode")
         self._mode_forgetting = gauge("mode_forgetting", "Rise in that error since the mode was learned.", "mode")
         self.streams = gauge("streams", "Streams held in memory.")
-        self.jobs = gauge("training_jobs", "Challengers in training or waiting for it.")
+        self.jobs = gauge("training_jobs", "Jobs in training or waiting for it.")
         self.unsaved = gauge("modes_unsaved", "Modes in use that could not be written to the state folder yet.")
         for reason in Reason:
             self._rejected.labels(reason.value)
         for kind in EventKind:
             self._events.labels(kind.value)
         self._accepted = 0
-        self._totals: dict[Counter, int] = {}
+        self._shown: set[str] = set()
+        self._totals: dict[Counter, float] = {}
+        self._scorecard = Scorecard()
+        self.count_errors()
 
-    def count(self, records: Sequence[Record], outputs: Iterable[Output]) -> None:
+    def count(self, records: Sequence[Record], result: Result) -> None:
         forecasts = 0
         self._accepted += len(records)
-        for output in outputs:
+        for output in result.outputs:
             if isinstance(output, Forecast):
                 forecasts += 1
             elif isinstance(output, Event):
@@ -56,6 +67,17 @@ class Metrics:
                 self._accepted -= 1
         self._forecasts.inc(forecasts)
         self._raise_to(self._observations, self._accepted)
+        for stream, tick, score in result.ticks:
+            self._scorecard.add(stream, tick, score)
+
+    def count_errors(self) -> None:
+        """Export what has been scored so far."""
+        for mode, totals in zip(("none", "known"), self._scorecard.totals.tolist(), strict=True):
+            self._raise_to(self._scored.labels(mode), totals[SCORED])
+            self._raise_to(self._covered.labels(mode), totals[COVERED])
+            for row, forecaster in enumerate(FORECASTERS):
+                if (forecaster, mode) != ("network", "none"):
+                    self._raise_to(self._squares.labels(forecaster, mode), totals[row])
 
     def count_faults(self, dropped: int, trainer_failures: int) -> None:
         """Take the totals so far."""
@@ -66,11 +88,15 @@ class Metrics:
         self._modes.set(len(performance.errors))
         self._performance.set(performance.average)
         self._forgetting.set(performance.average_forgetting)
+        for mode in self._shown - performance.errors.keys():
+            self._mode_error.remove(mode)
+            self._mode_forgetting.remove(mode)
+        self._shown = set(performance.errors)
         for mode, error in performance.errors.items():
             self._mode_error.labels(mode).set(error)
             self._mode_forgetting.labels(mode).set(performance.forgetting[mode])
 
-    def _raise_to(self, counter: Counter, total: int) -> None:
+    def _raise_to(self, counter: Counter, total: float) -> None:
         if (rise := total - self._totals.get(counter, 0)) > 0:
             counter.inc(rise)
             self._totals[counter] = total

@@ -6,10 +6,9 @@ from dataclasses import replace
 from msgode.daemon.compute import one_thread, pick_device, recipe_of
 from msgode.daemon.forecasts import forecast_of, window_of
 from msgode.daemon.settings import Settings
-from msgode.model.challenge import next_version
 from msgode.model.dataset import TooLittleDataError
 from msgode.model.forecaster import Forecaster
-from msgode.model.learning import learn
+from msgode.model.learning import learn, next_version
 from msgode.model.mode import Mode, same_step
 from msgode.model.pool import Pool, Trial, choose
 from msgode.model.training import Progress

@@ -5,9 +5,9 @@ from itertools import islice
 
 from msgode.daemon.compute import one_thread, pick_device, recipe_of
 from msgode.daemon.engine import Engine, Result
+from msgode.daemon.jobs import work
 from msgode.daemon.settings import Settings
 from msgode.daemon.summary import Summary, Tally
-from msgode.model.challenge import challenge
 from msgode.model.pool import Pool
 from msgode.model.training import Progress
 from msgode.streams.records import Record
@@ -28,7 +28,7 @@ def replay(
         tally.add(result)
         emit(result)
         for job in result.jobs:
-            handle(engine.settle(job, challenge(job.runs, engine.pool, recipe_of(settings), device, progress)))
+            handle(engine.settle(job, work(job, engine.pool, engine.shortlist, recipe_of(settings), device, progress)))
 
     with one_thread():
         # About one forecast per stream at a time: enough to batch, and too little to make a new mode late.

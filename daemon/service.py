@@ -79,6 +79,7 @@ class Service:
         if self._settings.training.enabled:
             self._store.prepare()
         self._engine = Engine(self._settings, self._store.load())
+        self.metrics.limit.set(self._settings.training.max_modes)
         self._show(measure(self._engine.pool))
         training = f"training on {self._device}" if self._settings.training.enabled else "training is off"
         log.info("%d modes loaded from %s; %s", len(self._engine.pool), self._store.folder, training)
@@ -107,14 +108,13 @@ class Service:
         self.status.ready = source.ready and not paused
         self._publish(sink, self._engine.step(records, now), records)
 
-        if finished := self._trainer.poll(self._engine.pool):
-            job, outcome = finished
-            if outcome.verdict.learned:
-                self._unsaved.append(outcome.verdict.learned)
-                self._save()
-            result = self._engine.settle(job, outcome.verdict)
-            if outcome.performance:
-                self._show(outcome.performance)
+        if finished := self._trainer.poll(self._engine.pool, self._engine.shortlist):
+            job, (outcome, performance) = finished
+            result = self._engine.settle(job, outcome)
+            self._unsaved += result.learned
+            self._save()
+            if performance:
+                self._show(performance)
             self._publish(sink, result)
         if self._unsaved and now >= self._save_at:
             self._save()
@@ -126,12 +126,13 @@ class Service:
                 self._checkpoints.append((sink.sent, position))
             self._commit(source, sink)
             self.metrics.count_faults(sink.dropped, self._trainer.failures)
+            self.metrics.count_errors()
 
     def _publish(self, sink: Sink, result: Result, records: Sequence[Record] = ()) -> None:
         sink.send(result.outputs)
         self._trainer.jobs += result.jobs
         self._journal.note(result.outputs, monotonic())
-        self.metrics.count(records, result.outputs)
+        self.metrics.count(records, result)
         self.metrics.streams.set(len(self._engine.streams))
         self.metrics.jobs.set(len(self._trainer.jobs))
 

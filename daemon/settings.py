@@ -53,6 +53,7 @@ class TrainingSettings(_Section, frozen=True):
     enabled: bool = True
     device: Annotated[str, Meta(pattern=r"^(auto|cpu|cuda(:\d+)?)\Z")] = "auto"
     min_frames: Annotated[int, Meta(ge=100, le=100_000)] = 1500
+    max_modes: Annotated[int, Meta(ge=1, le=1_000)] = 256
     steps: Annotated[int, Meta(ge=1)] | None = None
     keep: Annotated[float, Meta(gt=0, lt=1)] | None = None
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0

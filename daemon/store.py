@@ -20,7 +20,7 @@ from msgode.model.pool import Pool
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"msgode-mode"
 
 

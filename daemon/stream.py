@@ -1,20 +1,38 @@
 """Everything that the engine remembers about one stream, and what happens to it at each tick."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
-from msgode.daemon.decision import Change, Decision, Phase
-from msgode.daemon.episode import Episode
-from msgode.daemon.forecasts import forecast_of, window_of
+import numpy as np
+
+from msgode.daemon.decision import Decision, Move, Phase
+from msgode.daemon.episode import Episode, Moment, Piece
+from msgode.daemon.forecasts import event_of, forecast_of, window_of
 from msgode.daemon.settings import WindowSettings
-from msgode.model import signature
+from msgode.model.familiarity import Oddness, missing
+from msgode.model.faults import StuckChannels
 from msgode.model.forecaster import NETWORK, Forecaster, Score
+from msgode.model.missing import observed_mean
 from msgode.model.mode import Mode, same_step
-from msgode.model.pool import Trial
-from msgode.model.signature import Signature
-from msgode.model.window import Floats, Window
+from msgode.model.pool import Pool, Trial
+from msgode.model.signature import signature
+from msgode.model.window import Floats, Window, join
 from msgode.streams.framing import WARM_UP, Cadence, Framer, Tick
-from msgode.streams.records import Event, EventKind, Evidence, Forecast, stable_id
+from msgode.streams.records import Event, EventKind, Evidence, Forecast
+
+PIECE_FRAMES = 10
+# An episode is searched for a hidden change once in so many pieces.
+SEARCH_PIECES = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """A stream's share of the engine's memory."""
+
+    frames: int
+    """Kept for training."""
+    partner_bytes: int
 
 
 class Stream:
@@ -22,110 +40,190 @@ class Stream:
 
     tick: Tick
     past: Window
-    """The context at the latest tick."""
+    """The context at the latest tick, without stuck readings."""
+    _forecaster: Forecaster
+    _faults: StuckChannels
 
     def __init__(self, name: str, window: WindowSettings, shelve: Callable[[Episode], None]) -> None:
         self.name = name
         self.framer = Framer(Cadence(window.fixed_step, window.context, min(window.context, WARM_UP), window.stride))
         self.decision = Decision(window.context)
+        self.mode: Mode | None = None
         self.episode: Episode | None = None
         self.events: list[Event] = []
         self.heard = 0.0
         """When it last had an observation, on the engine's caller's clock."""
         self._window, self._shelve = window, shelve
-        self._forecaster: Forecaster | None = None
-        self._run_start = self._change_start = 0.0
+        self._room = Room(1, 0)
+        self._nodes: tuple[str, ...] = ()
+        self._roster: tuple[str, ...] = ()
+        """Its nodes, with those that a known mode has and that are silent here."""
+        self._block: list[tuple[Window, Floats]] = []
+        """Frames too few to make a piece yet, and the mode's excess error on each."""
+        self._broken, self._run_frames = True, 0
+        self._start = Moment(None, 0.0)
+        """Of the latest change."""
+        self._announced = True
+        """Whether the present episode began with the stream or with a `drift` event."""
 
-    def absorb(self, tick: Tick, capacity: int) -> Score | None:
-        """Score the new frames, look for drift in them, and keep up to `capacity` frames for training."""
-        window = window_of(tick)
-        new, began = window[-tick.new :], tick.t - (tick.new - 1) * window.step
-        if self._forecaster and not _same_shape(window, self.past):
-            self.end_episode(0)
-            self._forecaster = None
-        if not self._forecaster or window.nodes != self.past.nodes:
-            self._forecaster = Forecaster(len(window.nodes), window.features, self._window.horizon)
+    def absorb(self, tick: Tick, pool: Pool, room: Room) -> Score | None:
+        """Score the new frames, look for drift in them, and keep them for training."""
+        first = not self._nodes
+        if tick.restarted or tick.frames.nodes != self._nodes:
+            self._nodes, self._roster = tick.frames.nodes, pool.roster(window_of(tick))
+        tick = replace(tick, frames=tick.frames.padded(self._roster))
+        window, self._room = window_of(tick), room
+        reshaped = first or window.nodes != self.past.nodes or not _same_shape(window, self.past)
+        if reshaped or tick.restarted:
+            self._block, self._broken = [], True
+        self.tick = tick
+        if reshaped:
+            self._reshape(window)
         if tick.restarted:
             self._forecaster.restart()
-            self._run_start = self._change_start = began
-        self.tick, self.past = tick, window[-self._window.context :]
-        score = self._forecaster.observe(new.values)
+        self._run_frames = tick.new + (0 if tick.restarted else self._run_frames)
 
-        decision = self.decision
-        decision.advance(tick.new)
-        if (mode := decision.mode) and not mode.fits(window):
-            decision.enter(None)
-            decision.age = tick.new
-            self._note_change()
-            self.announce(Change(EventKind.DRIFT, None, mode.id, "the stream's nodes or step changed", {}))
-        if not self.episode:
-            self.episode = Episode(self.name, window, began)
-        self.episode.add(new, restarted=tick.restarted, capacity=capacity)
-        self._watch(self.episode, score)
+        self._faults.observe(window.values[-tick.new :], restarted=tick.restarted)
+        sure = self.decision.phase is not Phase.DOUBTING
+        score = self._forecaster.observe(window.values[-tick.new :], room.partner_bytes, sure=sure)
+        window = self._faults.hidden(window)
+        self.past = window[-self._window.context :]
+        self.decision.advance(tick.new)
+        self._block.append((window[-tick.new :], self._excess(score)))
+        if sum(len(frames) for frames, _ in self._block) >= PIECE_FRAMES or not tick.due:
+            self._watch()
         return score
 
     def trial_window(self) -> Window:
         """The context, without anything from before the last suspected change."""
         return self.past[-self.decision.age :]
 
-    def weigh(self, trial: Trial | None) -> None:
-        before = self.decision.phase
-        for change in self.decision.weigh(trial):
-            self.announce(change)
-        if before is Phase.SETTLED and self.decision.phase is Phase.DOUBTING:
-            self._note_change()
+    def weigh(self, trial: Trial | None, costs: Mapping[str, float], pool: Pool) -> None:
+        if (move := self.decision.weigh(costs)) and trial:
+            errors = dict(zip((mode.id for mode in trial.modes), trial.errors.tolist(), strict=True))
+            reason = "another mode fits better" if move.mode else "the mode no longer has its usual error or motion"
+            self._move(move, pool.get(move.mode or ""), reason, errors | {"last_value": trial.last_value})
 
-    def adopt(self, mode: Mode, excess: float = 0.0) -> None:
-        """Take the mode that a challenge found for this stream's data, which therefore needs no other."""
-        self.decision.enter(mode, excess)
-        self.end_episode(self.episode.held if self.episode else 0)
+    def own_up(self, reason: str, errors: Mapping[str, float]) -> None:
+        """A new mode has shown that the stream changed when its episode began. Say so, if that is news."""
+        if self.episode and self.mode and not self._announced:
+            self._start, self._announced = self.episode.start, True
+            self.announce(EventKind.DRIFT, None, reason, errors)
+
+    def adopt(self, mode: Mode) -> None:
+        """Take the mode that a job found for this stream's episode, whose frames are therefore that mode's."""
+        self.renew(mode)
+        if self.episode:
+            self.episode.vouch()
+        self._announced = False
+
+    def renew(self, mode: Mode) -> None:
+        """Go on with another version of the stream's mode, or with the mode that takes its place."""
+        if not self.mode or self.mode.id != mode.id:
+            self._forecaster.enter(mode.id)
+        if self.episode:
+            self.episode.mode = mode
+        if self.decision.mode != mode.id:
+            self.decision.enter(mode.id, self.decision.age)
+        self.mode = mode
 
     def forecast(self, network: Floats | None) -> Forecast | None:
-        assert self._forecaster
-        mode = self.decision.mode
-        bands = self._forecaster.forecast(self.past.values, mode, network)
-        return forecast_of(self.name, self.tick, self._window.context, mode, *bands)
+        context = self._window.context
+        past = self.tick.frames.values[-context:]
+        if network is not None:
+            network = np.where(self._faults.stuck, np.nan, network)
+        bands = self._forecaster.forecast(past, self.mode, network)
+        return forecast_of(self.name, self.tick, context, self.mode, *bands)
 
-    def announce(self, change: Change, start: float | None = None) -> None:
-        tick = self.tick
-        errors = {name: error for name, error in change.errors.items() if math.isfinite(error)}
-        start = self._change_start if start is None else start
-        id = stable_id(self.name, tick.run, tick.t, change.kind.value, change.mode, start)
-        evidence = Evidence(change.reason, errors, start)
-        self.events.append(Event(id, self.name, tick.run, tick.t, change.kind, change.mode, change.previous, evidence))
+    def announce(
+        self,
+        kind: EventKind,
+        mode: str | None,
+        reason: str,
+        errors: Mapping[str, float],
+        start: Moment | None = None,
+        previous: str | None = None,
+    ) -> None:
+        start = start or self._start
+        evidence = Evidence(reason, {name: e for name, e in errors.items() if math.isfinite(e)}, start.t, start.run)
+        self.events.append(event_of(self.name, self.tick, kind, mode, previous or self.mode_id, evidence))
 
-    def end_episode(self, spoiled: int) -> None:
-        if self.episode:
-            self.episode.close(spoiled)
-            self._shelve(self.episode)
+    @property
+    def mode_id(self) -> str | None:
+        return self.mode.id if self.mode else None
+
+    def close(self) -> None:
+        self._restart_episode(0, None)
+
+    def _reshape(self, window: Window) -> None:
+        self._forecaster = Forecaster(len(window.nodes), window.features, self._window.horizon)
+        self._faults = StuckChannels(window.values.shape[1:])
+        self._restart_episode(0, None)
+        self._start = self._moment(self.tick.new)
+        if self.mode and not self.mode.fits(window):
+            self.announce(EventKind.DRIFT, None, "the stream's nodes or step changed", {})
+            self.decision.enter(None)
+            self.mode = None
+        self._forecaster.enter(self.mode_id)
+
+    def _excess(self, score: Score | None) -> Floats:
+        if not (self.mode and score and score.modes[-1] and score.modes[-1].id == self.mode.id):
+            return np.empty(0)
+        misses = score.misses[NETWORK, score.newest].reshape(-1, *self._faults.stuck.shape)
+        return self.mode.excess(np.where(self._faults.stuck, np.nan, misses), score.leads[score.newest])
+
+    def _watch(self) -> None:
+        """Make a piece of the waiting frames, and give the detectors its oddness."""
+        frames, excess = join([own for own, _ in self._block]), np.concatenate([own for _, own in self._block])
+        motion, episode = signature(self.past.values), self.episode
+        watched = math.nan, math.nan
+        if self.mode:
+            odd = Oddness.of(self.mode, observed_mean(excess), motion, missing(self.past))
+            watched = float(odd.error), float(odd.motion)
+        elif episode:
+            watched = math.nan, episode.motion_oddness(motion)
+        self._block, broken, self._broken = [], self._broken, not self._faults.moving(len(self.past))
+        if not self._broken:
+            self._keep(Piece(frames, self._moment(len(frames)), broken, motion, watched[0]))
+
+        settled = self.decision.phase is Phase.SETTLED
+        if move := self.decision.watch(*watched, len(frames), self._run_frames):
+            self._move(move, None, "the stream moves differently", {"motion": watched[1]})
+        elif settled and self.decision.phase is Phase.DOUBTING:
+            self._forecaster.doubt()
+        elif self.episode and not self.episode.pieces % SEARCH_PIECES and (age := self.episode.hidden_change()):
+            self._restart_episode(age, self.mode)
+            self._announced = False
+
+    def _move(self, move: Move, mode: Mode | None, reason: str, errors: Mapping[str, float]) -> None:
+        self._start = self._restart_episode(move.age, mode) or self._start
+        if move.drifted:
+            self.announce(EventKind.DRIFT, None, reason, errors)
+        if mode:
+            self.announce(EventKind.SWITCHED, mode.id, "it is at home here, and no mode forecasts better", errors)
+        self.mode, self._announced = mode, True
+        self._forecaster.enter(move.mode, move.age)
+
+    def _restart_episode(self, age: int, mode: Mode | None) -> Moment | None:
+        """Keep training data from spanning a change that began `age` frames ago. Returns when that was."""
+        if not (old := self.episode):
+            return None
+        start, later = old.end(age)
+        self._shelve(old)
         self.episode = None
+        for piece in later:
+            self._keep(piece if mode is old.mode else replace(piece, oddness=math.nan))
+        if new := self.episode:
+            new.mode, new.start = mode, start or new.start
+        return start
 
-    def _watch(self, episode: Episode, score: Score | None) -> None:
-        decision, mode = self.decision, self.decision.mode
-        if mode and score and score.modes[-1] is mode:
-            misses = score.misses[NETWORK, score.newest].reshape(-1, *episode.shape)
-            excess = mode.excess(misses, score.leads[score.newest])
-            if decision.watch_error(excess):
-                self._note_change()
-                return
-            episode.note_excess(mode, excess)
+    def _keep(self, piece: Piece) -> None:
+        self.episode = self.episode or Episode(self.name, self.mode, piece)
+        self.episode.add(piece, self._room.frames)
 
-        recent = self.past.values[-episode.age :]
-        if len(recent) < min(self._window.context, signature.FRAMES // 2) or episode.explained:
-            return
-        distance = episode.note_motion(Signature.of(recent))
-        if distance is not None and decision.watch_motion(distance, self.tick.new, restarts=self.tick.run is not None):
-            self._note_change()
-            if not mode:
-                evidence = {"signature_distance": distance}
-                self.announce(Change(EventKind.DRIFT, None, None, "the stream moves differently", evidence))
-
-    def _note_change(self) -> None:
-        """Keep training data from spanning a change that began `decision.age` frames ago."""
-        age = self.decision.age
-        self._change_start = max(self.tick.t - age * self.past.step, self._run_start)
-        self.end_episode(age + signature.FRAMES // 2)
+    def _moment(self, age: int) -> Moment:
+        return Moment(self.tick.run, self.tick.t - (age - 1) * self.tick.frames.step)
 
 
 def _same_shape(one: Window, other: Window) -> bool:
-    return one.values.shape[1:] == other.values.shape[1:] and same_step(one.step, other.step)
+    return one.features == other.features and same_step(one.step, other.step)

@@ -1,12 +1,12 @@
-"""Runs challengers one at a time in another process, so that the loop never waits for one and never dies of one."""
+"""Runs jobs one at a time in another process, so that the loop never waits for one and never dies of one."""
 
 import logging
 import multiprocessing
 import os
+import pickle
 import signal
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from queue import SimpleQueue
@@ -14,24 +14,20 @@ from threading import Thread
 from time import monotonic
 
 from msgode.daemon.compute import one_thread
-from msgode.daemon.recruiter import Job
-from msgode.model.challenge import Verdict, challenge
+from msgode.daemon.jobs import Job, Outcome, work
 from msgode.model.forgetting import Performance, measure
-from msgode.model.mode import Mode
 from msgode.model.pool import Pool
+from msgode.model.shortlist import Shortlist
 from msgode.model.training import Recipe
+from msgode.model.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 600.0
 IDLE_SECONDS = 300.0
 
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    verdict: Verdict
-    performance: Performance | None = None
-    """Measured on the pool with the verdict's mode in it."""
+Report = tuple[Outcome, Performance | None]
+"""If the outcome changes the pool, the changed pool's performance comes with it."""
 
 
 class Trainer:
@@ -43,15 +39,15 @@ class Trainer:
         self.failures = 0
         self._recipe, self._device = recipe, device
         self._worker: tuple[BaseProcess, Connection] | None = None
-        self._replies: SimpleQueue[Outcome | None] = SimpleQueue()
+        self._replies: SimpleQueue[Report | None] = SimpleQueue()
         self._busy = self._retrying = False
         self._heard = monotonic()
 
-    def poll(self, pool: Pool) -> tuple[Job, Outcome] | None:
+    def poll(self, pool: Pool, shortlist: Shortlist | None) -> tuple[Job, Report] | None:
         """A finished job, if there is one. A job is judged against the pool as it is when its turn comes."""
         if not self._busy:
             if self.jobs:
-                self._start(pool)
+                self._start(pool, shortlist)
             elif monotonic() - self._heard > IDLE_SECONDS:
                 self.close()
             return None
@@ -59,8 +55,8 @@ class Trainer:
             if self._worker and monotonic() - self._heard > SILENCE_SECONDS:
                 self._worker[0].kill()
             return None
-        self._busy, outcome = False, self._replies.get()
-        if not outcome:
+        self._busy, report = False, self._replies.get()
+        if not report:
             self.close()
             self.failures += 1
             log.error("the trainer process died; %s", "giving the job up" if self._retrying else "trying on the CPU")
@@ -68,7 +64,7 @@ class Trainer:
                 self._retrying = True
                 return None
         self._retrying = False
-        return self.jobs.popleft(), outcome or Outcome(Verdict("the trainer process died twice"))
+        return self.jobs.popleft(), report or (Outcome(Verdict("the trainer process died twice")), None)
 
     def close(self) -> None:
         if self._worker:
@@ -76,7 +72,7 @@ class Trainer:
             self._worker[0].join(5)
         self._worker = None
 
-    def _start(self, pool: Pool) -> None:
+    def _start(self, pool: Pool, shortlist: Shortlist | None) -> None:
         if not self._worker or not self._worker[0].is_alive():
             # Neither CUDA nor Kafka clients survive a fork.
             context = multiprocessing.get_context("spawn")
@@ -85,18 +81,23 @@ class Trainer:
             process.start()
             theirs.close()
             self._worker = process, ours
-        request = self.jobs[0], list(pool), self._recipe, "cpu" if self._retrying else self._device
+        request = self.jobs[0], list(pool), shortlist, self._recipe, "cpu" if self._retrying else self._device
         self._busy, self._heard = True, monotonic()
         Thread(target=self._converse, args=(self._worker[1], request), daemon=True).start()
 
     def _converse(self, pipe: Connection, request: object) -> None:
-        outcome = None
+        report = None
         with suppress(EOFError, OSError):
-            pipe.send(request)
-            while outcome is None:
-                outcome = pipe.recv()
+            _send(pipe, request)
+            while report is None:
+                report = pipe.recv()
                 self._heard = monotonic()
-        self._replies.put(outcome)
+        self._replies.put(report)
+
+
+def _send(pipe: Connection, message: object) -> None:
+    """The pipe's own pickler would move tensors through shared memory, which dies with its sender."""
+    pipe.send_bytes(pickle.dumps(message))
 
 
 def _serve(pipe: Connection) -> None:
@@ -110,9 +111,8 @@ def _serve(pipe: Connection) -> None:
 
     with one_thread(), suppress(EOFError, ConnectionError):
         while True:
-            job: Job
-            modes: list[Mode]
-            job, modes, recipe, device = pipe.recv()
+            job, modes, shortlist, recipe, device = pipe.recv()
             pool = Pool(modes)
-            verdict = challenge(job.runs, pool, recipe, device, beat)
-            pipe.send(Outcome(verdict, measure(pool.add(verdict.learned)) if verdict.learned else None))
+            outcome = work(job, pool, shortlist, recipe, device, beat)
+            changed = outcome.applied(pool)
+            _send(pipe, (outcome, None if changed is pool else measure(changed)))

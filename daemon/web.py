@@ -42,6 +42,7 @@ def describe_modes(pool: Pool, performance: Performance) -> bytes:
                 "step": mode.parameters.data.step,
                 "frames": mode.frames,
                 "device": mode.device,
+                "absorbed": mode.absorbed,
             }
             for mode in pool
         ]

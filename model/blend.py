@@ -17,9 +17,11 @@ class Blend:
 
     def __init__(self, pairs: int, channels: int) -> None:
         self.shares: Floats = np.zeros((pairs, channels))
-        self._sums = np.zeros((2, pairs, channels))
+        self._sums: Floats = np.zeros((2, pairs, channels))
         self._level = np.zeros((pairs, channels))
         """The size of a usual update, by which each is divided so that all channels count alike."""
+        self._newest = np.zeros((2, pairs, channels))
+        self._trusted: Floats | None = None
 
     def observe(self, first: Floats, second: Floats, frames: int) -> None:
         """Take both forecasters' errors [pairs, scored, C] over `frames` new frames, with 0 where nothing was seen."""
@@ -32,12 +34,26 @@ class Blend:
         )
         # Dividing by part of the update's own size bounds what one spike can do.
         norm = np.maximum(self._level + size / 10, spread / 1e3) + 1e-300
-        self._sums += rate * (np.stack([gain, spread]) / norm - self._sums)
+        self._newest = rate * np.stack([gain, spread]) / norm
+        self._sums = (1 - rate) * self._sums + self._newest
+        self._share()
+
+    def doubt(self, *, jolted: bool) -> None:
+        """Go by the newest errors alone, until `trust`. After a jolt that spoiled every forecast, not even by those."""
+        if self._trusted is None:
+            self._trusted = self._sums - self._newest
+        self._sums = self._newest * (not jolted)
+        self._share()
+
+    def trust(self) -> None:
+        """Go back to the errors from before the doubt."""
+        if self._trusted is not None:
+            self._sums, self._trusted = self._trusted, None
+            self._share()
+
+    def _share(self) -> None:
         gain, spread = self._sums + POOLING * self._sums.mean(2, keepdims=True)
         self.shares = (gain / (spread + 1e-12)).clip(0, 1)
-
-    def reset(self, pair: int) -> None:
-        self.shares[pair] = self._sums[:, pair] = 0
 
     def mix(self, pair: int, first: Floats, second: Floats) -> Floats:
         """Written about the first forecast, so that a constant stays exactly constant."""

@@ -1,9 +1,11 @@
 """The linear forecasters that serve a stream from its first seconds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from msgode.model.missing import interpolate
-from msgode.model.ridge import Ridge
+from msgode.model.ridge import Prior, Ridge
 from msgode.model.window import Floats
 
 LAGS = 12
@@ -11,64 +13,84 @@ LAGS = 12
 HOP = 10
 JOINT_CHANNELS = 48
 REFIT_FRAMES = 100
+OWN = Prior(penalty=0.1, half_life=30_000, anchored=True)
+JOINT = Prior(penalty=100, half_life=30_000)
+PARTNER = Prior(penalty=70, half_life=1_000, tapered=True)
+# A change is noticed late, so a regime's partner leaves the newest frames alone.
+PARTNER_DELAY = 10
 
 
-class Fallback:
-    """The last value, an autoregression per channel, and one across channels.
+def fallback(nodes: int, features: int, horizon: int) -> "Autoregressions":
+    """One autoregression per channel, and one across channels, for all that a stream has done."""
+    own = Ridge(nodes * features, 1, LAGS, min(horizon, HOP), OWN)
+    return Autoregressions([own, _joint(nodes, features, horizon, JOINT)], nodes * features, horizon, 0)
 
-    The joint one covers the whole stream where it is narrow, and otherwise each node or each channel, which keeps
-    the cost linear in the stream's width.
-    """
 
-    def __init__(self, nodes: int, features: int, horizon: int) -> None:
-        channels = nodes * features
-        joint = next(size for size in (channels, features, 1) if size <= JOINT_CHANNELS)
-        self._horizon, self._hop = horizon, min(horizon, HOP)
-        self._own = Ridge(channels, 1, LAGS, self._hop, penalty=0.1, anchored=True)
-        self._joint = Ridge(channels // joint, joint, LAGS, self._hop, penalty=100, anchored=False)
+def partner(nodes: int, features: int, horizon: int) -> "Autoregressions":
+    """One across channels, for what a stream has lately done in one regime."""
+    return Autoregressions([_joint(nodes, features, horizon, PARTNER)], nodes * features, horizon, PARTNER_DELAY)
+
+
+def _joint(nodes: int, features: int, horizon: int, prior: Prior) -> Ridge:
+    """It covers the whole stream if that is narrow, else each node or channel, so cost is linear in the width."""
+    channels = nodes * features
+    joint = next(size for size in (channels, features, 1) if size <= JOINT_CHANNELS)
+    return Ridge(channels // joint, joint, LAGS, min(horizon, HOP), prior)
+
+
+class Autoregressions:
+    """Ridges that learn from the same frames, all but the newest `delay`. The last one is the costly one."""
+
+    def __init__(self, ridges: Sequence[Ridge], channels: int, horizon: int, delay: int) -> None:
+        self.ridges = ridges
+        self._horizon, self._hop, self._delay = horizon, min(horizon, HOP), delay
         self._origin = np.full(channels, np.nan)
         """Each channel's first typical value. Sums of products about it keep their precision."""
         self._range = np.zeros(channels)
         self._unfitted: list[Floats] = []
         self._waiting = 0
-        self._fitted = 0
-        self._joint_matters = True
+        self.examples = 0
+        self._patience = REFIT_FRAMES
 
-    def observe(self, frames: Floats, *, joint_matters: bool) -> None:
-        """Take the frames [T, C] that follow the last ones. A joint model of little use is solved less often."""
-        self._joint_matters = joint_matters
+    def observe(self, frames: Floats, *, matters: bool, sure: bool = True) -> None:
+        """Take the frames [T, C] that follow the last ones, and learn from them only once `sure` of them.
+
+        Unless it `matters`, the last ridge is seldom solved.
+        """
+        self._patience = REFIT_FRAMES * (1 if matters else 4)
         self._unfitted.append(frames)
         self._waiting += len(frames)
         # Often at first, when each example changes the solution.
-        if self._waiting - (LAGS + self._hop - 1) >= min(REFIT_FRAMES, max(self._fitted, LAGS)):
-            self._fit()
+        unfitted = self._waiting - self._delay - (LAGS + self._hop - 1)
+        if unfitted >= (min(REFIT_FRAMES, max(self.examples, LAGS)) if sure else 5 * REFIT_FRAMES):
+            self._fit(self._delay)
 
-    def restart(self) -> None:
-        """The next frames do not follow the last ones."""
-        if self._waiting >= LAGS + self._hop:
-            self._fit()
+    def restart(self, spoiled: int = 0) -> None:
+        """The next frames do not follow the last ones, of which the newest `spoiled` are not to be learned from."""
+        if self._waiting - spoiled >= LAGS + self._hop:
+            self._fit(spoiled)
         self._unfitted, self._waiting = [], 0
 
     def forecast(self, past: Floats) -> Floats:
-        """[3, H, C] from `past` [T, C], in the order above. NaN for a channel that `past` lacks."""
+        """[1 + ridges, H, C] from `past` [T, C], the last value first. NaN for a channel that `past` lacks."""
         recent = past[-LAGS:]
         if np.isnan(recent).any():
             recent = interpolate(past)[-LAGS:]
         if len(recent) < LAGS:
             recent = np.pad(recent, [(LAGS - len(recent), 0), (0, 0)], "edge")
-        forecasts = np.empty((3, self._horizon, past.shape[1]))
+        forecasts = np.empty((1 + len(self.ridges), self._horizon, past.shape[1]))
         shifted = np.where(np.isnan(recent + self._origin), 0, recent - self._origin)
         forecasts[0] = recent[-1]
-        for row, ridge in (1, self._own), (2, self._joint):
+        for row, ridge in enumerate(self.ridges, 1):
             path = shifted
             while len(path) < LAGS + self._horizon:
                 path = np.concatenate([path, ridge.forecast(path)])
             forecasts[row] = path[LAGS : LAGS + self._horizon] + (recent[-1] - shifted[-1])
         return forecasts
 
-    def _fit(self) -> None:
+    def _fit(self, delay: int) -> None:
         raw = np.concatenate(self._unfitted)
-        frames = interpolate(raw)
+        frames = interpolate(raw[: len(raw) - delay])
         ordered = np.sort(frames, 0)
         low, middle, high = ordered[[len(frames) // 20, len(frames) // 2, -1 - len(frames) // 20]]
         self._origin = np.where(np.isnan(self._origin), middle, self._origin)
@@ -76,8 +98,8 @@ class Fallback:
         self._range = np.fmax(high - low, 0.98 * self._range)
         reach = 10 * np.where(self._range > 0, self._range, np.maximum(np.abs(middle), 1))
         frames = np.nan_to_num(frames.clip(middle - reach, middle + reach) - self._origin)
-        self._own.add(frames, 1)
-        self._joint.add(frames, REFIT_FRAMES * (1 if self._joint_matters else 4))
+        for ridge in self.ridges:
+            ridge.add(frames, self._patience if ridge is self.ridges[-1] else 1)
         overlap = LAGS + self._hop - 1
-        self._fitted += len(frames) - overlap
-        self._unfitted, self._waiting = [raw[-overlap:].copy()], overlap
+        self.examples += len(frames) - overlap
+        self._unfitted, self._waiting = [raw[-overlap - delay :].copy()], overlap + delay

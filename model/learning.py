@@ -6,16 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from msgode.model import signature
+from msgode.model.calibration import calibrate, motion_of
 from msgode.model.dataset import Crops, TooLittleDataError, describe, questions, split, spread_over
+from msgode.model.familiarity import traits
 from msgode.model.forgetting import probe_error
-from msgode.model.missing import observed_mean
 from msgode.model.mode import Calibration, Description, Mode, Parameters, Probe
 from msgode.model.pool import Pool
+from msgode.model.summary import summarise
 from msgode.model.training import Progress, Recipe, train
-from msgode.model.window import Floats, Window
+from msgode.model.window import Window
 
 CHECK_WINDOWS = 192
 PROBES = 8
+SUMMARIES = 96
 _CHECK_NODES = 8192
 
 
@@ -34,11 +38,17 @@ def learn(
     parameters = trainer(training, data, recipe, device, progress)
 
     digest = hashlib.sha256(parameters.mask + parameters.gains.tobytes()).hexdigest()
-    id = next(f"m-{digest[:length]}" for length in range(6, 65) if not pool.get(f"m-{digest[:length]}"))
-    spaced = spread_over(len(held), PROBES)
-    probes = tuple(Probe(held[at].past.copy(), held[at].future.copy()) for at in spaced)
-    blank = Calibration(np.zeros(1), 0, np.zeros((1, 1)))
-    mode = Mode(id, None, 1, parameters, blank, probes, data.scaler.scale, {}, sum(map(len, runs)), device)
+    taken = {id for mode in pool for id in (mode.id, *mode.absorbed)}
+    id = next(f"m-{digest[:length]}" for length in range(6, 65) if f"m-{digest[:length]}" not in taken)
+    probes = tuple(Probe(held[at].past.copy(), held[at].future.copy()) for at in spread_over(len(held), PROBES))
+    pasts = [probe.past for probe in checks(runs, recipe)]
+    # The shortest pasts are those at the start of a run, which the engine never judges.
+    shortest = min(signature.FRAMES // 2, max(map(len, pasts)))
+    pasts = [past for past in pasts if len(past) >= shortest]
+    blank = Calibration(np.zeros(1), 0, np.zeros((1, 1)), motion_of(traits(pasts)[0], parameters.data))
+    summaries = np.stack([summarise(pasts[at]) for at in spread_over(len(pasts), SUMMARIES)])
+    scale, frames = parameters.data.scaler.scale, sum(map(len, runs))
+    mode = Mode(id, None, 1, parameters, blank, probes, scale, {}, frames, device, summaries)
 
     batch, truth = questions(held)
     misses = Pool().run([mode], batch)[0] - truth
@@ -48,8 +58,15 @@ def learn(
         "mean": mode.error(mode.scaler.centres(batch)[:, None] - truth),
     }
     batch, truth = questions(fitted)
-    mode = replace(mode, errors=errors, calibration=_calibrate(mode, misses, Pool().run([mode], batch)[0] - truth))
+    mode = replace(mode, errors=errors, calibration=calibrate(mode, misses, Pool().run([mode], batch)[0] - truth))
     return replace(mode, errors=errors | {"probes": probe_error(pool.add(mode), mode)})
+
+
+def next_version(old: Mode, new: Mode) -> Mode:
+    """`new` in the place of `old`. It answers for the old probes, so that any loss on them counts as forgetting."""
+    errors = new.errors | {"probes": old.errors["probes"]}
+    renewed = replace(new, id=old.id, name=old.name, version=old.version + 1, absorbed=old.absorbed)
+    return replace(renewed, probes=old.probes, probe_scale=old.probe_scale, errors=errors)
 
 
 def checks(runs: Sequence[Window], recipe: Recipe) -> list[Probe]:
@@ -59,26 +76,3 @@ def checks(runs: Sequence[Window], recipe: Recipe) -> list[Probe]:
     if not probes:
         raise TooLittleDataError("too few windows have values both before and after their cut")
     return probes
-
-
-def _calibrate(mode: Mode, misses: Floats, fitted: Floats) -> Calibration:
-    """From the `misses` [B, H, N, F] on held-out windows, and those on training windows.
-
-    The held-out windows are few and may all be calm. So the training windows set a floor under the usual error and
-    its spread, though never a ceiling.
-    """
-    usuals, spreads = [], []
-    for logs in mode.log_errors(misses), mode.log_errors(fitted):
-        usual = observed_mean(logs, 0)
-        known = np.flatnonzero(~np.isnan(usual))
-        usuals.append(np.interp(np.arange(misses.shape[1]), known, usual[known]))
-        spreads.append(float(np.sqrt(observed_mean(observed_mean(logs - usual, 1) ** 2))))
-
-    distances = np.abs(misses / mode.scaler.scale).transpose(1, 3, 0, 2)
-    margin = np.array([[_quantile(cell) for cell in lead] for lead in distances])
-    return Calibration(np.max(usuals, 0), max(spreads), np.nan_to_num(np.fmax.accumulate(margin), nan=1.645))
-
-
-def _quantile(distances: Floats) -> float:
-    seen = distances[~np.isnan(distances)]
-    return float(np.quantile(seen, 0.9)) if len(seen) else np.nan

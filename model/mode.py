@@ -11,6 +11,7 @@ from msgode.model.masks import unpack
 from msgode.model.missing import observed_mean
 from msgode.model.network import Network
 from msgode.model.scaler import Scaler
+from msgode.model.signature import Profile
 from msgode.model.window import Floats, Ints, Window
 
 STEP_TOLERANCE = 1.25
@@ -51,7 +52,7 @@ def same_step(one: float, other: float) -> bool:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Calibration:
-    """How wrong a mode usually is. Leads beyond the last repeat it."""
+    """How wrong a mode usually is, and how its regime moves. Leads beyond the last repeat it."""
 
     log_error: Floats
     """[H]: the mean log of a frame's error, by lead."""
@@ -59,6 +60,7 @@ class Calibration:
     """How much that log varies from window to window."""
     margin: Floats
     """[H, F]: the scaled distance that holds 90% of the errors."""
+    motion: Profile
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -89,23 +91,17 @@ class Mode:
     errors: dict[str, float]
     """Scaled MSE. On held-out windows: `network`, `last_value` and `mean`. On the probes, when admitted: `probes`."""
     frames: int
-    """How many frames it was learned from."""
+    """How many frames all its versions were learned from."""
     device: str
     """Where it was trained."""
+    summaries: Floats
+    """[windows, D]: what the shortlist learns the regime from."""
+    absorbed: tuple[str, ...] = ()
+    """The ids of the modes that were merged into it."""
 
     @property
     def scaler(self) -> Scaler:
         return self.parameters.data.scaler
-
-    @property
-    def spread(self) -> float:
-        """How much the log of its error varies, kept within what so few held-out windows can show."""
-        return min(max(self.calibration.spread, 0.35), 0.9)
-
-    @property
-    def tolerance(self) -> float:
-        """A mean excess error within this of 0, over many windows, is this mode's own regime."""
-        return max(1.2 * self.spread, 0.47)
 
     def fits(self, window: Window) -> bool:
         data = self.parameters.data
@@ -120,8 +116,8 @@ class Mode:
         return float(observed_mean((misses / self.scaler.scale) ** 2))
 
     def log_errors(self, misses: Floats) -> Floats:
-        """The log of that error for each frame."""
-        return np.asarray(np.log(observed_mean((misses / self.scaler.scale) ** 2, (-2, -1)) + ERROR_FLOOR))
+        """Each frame's mean, over nodes, of the log of that error. One node's collision barely moves it."""
+        return observed_mean(np.log(observed_mean((misses / self.scaler.scale) ** 2, -1) + ERROR_FLOOR), -1)
 
     def excess(self, misses: Floats, leads: Ints | None = None) -> Floats:
         """[..., H]: the log of each frame's error over the usual one at its lead, from `misses` [..., H, N, F]."""

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from msgode.model.batch import Batch, ahead, halves
+from msgode.model.familiarity import Oddness, traits
 from msgode.model.missing import observed_mean, observed_variance
 from msgode.model.mode import Mode, assemble
 from msgode.model.network import Network
@@ -14,6 +16,7 @@ from msgode.model.window import Floats, Window, stack
 
 # Masks times nodes in one pass. Larger passes only fall out of the CPU's cache.
 _PASS_ROWS = 640
+_KEPT_NETWORKS = 512
 # A nat of strangeness weighs as much as this many usual errors of the mode that forecast best.
 STRANGENESS_WEIGHT = 4.0
 
@@ -31,6 +34,8 @@ class Trial:
     """The error of repeating the last value, in the common scale."""
     strangeness: Floats
     """[P]: how unlikely the window's values are in each mode's data, in nats per value. All 0 where that is unknown."""
+    misfit: Floats
+    """[P]: how unusual the window is for each mode, in nats."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +69,7 @@ def choose(trials: Iterable[Trial | None]) -> Choice | None:
         np.mean([trial.excess for trial in held], 0),
         float(np.mean([trial.last_value for trial in held])),
         np.mean([trial.strangeness for trial in held], 0),
+        np.mean([trial.misfit for trial in held], 0),
     )
     usual = pooled.modes[int(pooled.errors.argmin())].errors["network"]
     return Choice(pooled.modes[int((pooled.errors + STRANGENESS_WEIGHT * usual * pooled.strangeness).argmin())], pooled)
@@ -73,8 +79,10 @@ class Pool:
     """A fixed set of modes. Adding one gives a new pool."""
 
     def __init__(self, modes: Iterable[Mode] = ()) -> None:
-        self._modes = {mode.id: mode for mode in modes}
-        self._networks: dict[tuple[Mode, ...], Network] = {}
+        newest = {mode.id: mode for mode in modes}
+        absorbed = {id for mode in newest.values() for id in mode.absorbed}
+        self._modes = {id: mode for id, mode in newest.items() if id not in absorbed}
+        self._network = lru_cache(_KEPT_NETWORKS)(_assemble)
 
     def __iter__(self) -> Iterator[Mode]:
         return iter(self._modes.values())
@@ -86,11 +94,20 @@ class Pool:
         return self._modes.get(id)
 
     def add(self, mode: Mode) -> "Pool":
-        """The pool with `mode`, which replaces any other version of itself."""
+        """The pool with `mode`, which replaces any other version of itself and the modes that it absorbed."""
         return Pool([*self, mode])
 
     def fitting(self, window: Window) -> tuple[Mode, ...]:
         return tuple(mode for mode in self if mode.fits(window))
+
+    def roster(self, window: Window) -> tuple[str, ...]:
+        """The window's nodes, or those of a mode that would fit it but for a few silent ones."""
+        present = set(window.nodes)
+        known = [nodes for mode in self if (nodes := mode.parameters.data.nodes) and present.issubset(nodes)]
+        known = [nodes for nodes in known if len(nodes) < 2 * len(present)]
+        return min(
+            (nodes for nodes in known if self.fitting(replace(window, nodes=nodes))), key=len, default=window.nodes
+        )
 
     def run(self, modes: Sequence[Mode], batch: Batch) -> Floats:
         """[P, B, H, N, F]: every mode's forecast of every window. Masks of one shape share a pass."""
@@ -101,10 +118,9 @@ class Pool:
         forecasts: dict[Mode, Floats] = {}
         masks = max(1, 4 * _PASS_ROWS // batch.values.shape[1])
         for group in (tuple(like[at : at + masks]) for like in groups.values() for at in range(0, len(like), masks)):
-            if group not in self._networks:
-                self._networks[group] = assemble([mode.parameters for mode in group])
+            network = self._network(group)
             size = max(1, _PASS_ROWS // (len(group) * batch.values.shape[1]))
-            passes = [self._networks[group].forecast(batch[at : at + size]) for at in range(0, len(batch), size)]
+            passes = [network.forecast(batch[at : at + size]) for at in range(0, len(batch), size)]
             forecasts.update(zip(group, np.concatenate(passes, 1), strict=True))
         return np.stack([forecasts[mode] for mode in modes])
 
@@ -116,28 +132,34 @@ class Pool:
             forecasts.update(zip(rows, self.run([modes[rows[0]]], batch)[0], strict=True))
         return [forecasts[row] for row in range(len(pasts))]
 
-    def trials(self, windows: Sequence[Window]) -> list[Trial | None]:
-        """A trial per window. None where no mode fits, or a half of the window is empty."""
-        fitting = [self.fitting(window) if len(window) > 1 else () for window in windows]
+    def trials(self, windows: Sequence[Window], among: Sequence[tuple[Mode, ...]] | None = None) -> list[Trial | None]:
+        """A trial per window, of the modes `among` or else all that fit. None without modes, or if a half is empty."""
+        fitting = among or [self.fitting(window) if len(window) > 1 else () for window in windows]
         trials: list[Trial | None] = [None] * len(windows)
         for rows in _batches(fitting, windows):
             modes = fitting[rows[0]]
             if not modes:
                 continue
-            batch, truth = halves([windows[row] for row in rows])
+            tried = [windows[row] for row in rows]
+            (batch, truth), own = halves(tried), traits(tried)
             misses, lazy = self.run(modes, batch) - truth, batch.last - truth
             excess = np.stack([observed_mean(m.excess(miss), 1) for m, miss in zip(modes, misses, strict=True)])
             # The window's own variance is fair to every mode. The floor keeps a resting channel from deciding.
             floor = np.min(np.broadcast_arrays(*(mode.scaler.scale for mode in modes)), 0) ** 2
             scale = (observed_variance(truth.swapaxes(0, 1)) + floor)[:, None]
             errors, last = observed_mean(misses**2 / scale, (2, 3, 4)), observed_mean(lazy**2 / scale, (1, 2, 3))
-            strangeness = _strangeness(modes, [windows[row] for row in rows])
-            for column, row in enumerate(rows):
-                if not np.isnan(last[column]):
+            strangeness = _strangeness(modes, tried)
+            misfit = np.stack([Oddness.of(mode, logs, *own).misfit for mode, logs in zip(modes, excess, strict=True)])
+            for at, row in enumerate(rows):
+                if not np.isnan(last[at]):
                     trials[row] = Trial(
-                        modes, errors[:, column], excess[:, column], float(last[column]), strangeness[:, column]
+                        modes, errors[:, at], excess[:, at], float(last[at]), strangeness[:, at], misfit[:, at]
                     )
         return trials
+
+
+def _assemble(group: tuple[Mode, ...]) -> Network:
+    return assemble([mode.parameters for mode in group])
 
 
 def _strangeness(modes: Sequence[Mode], windows: Sequence[Window]) -> Floats:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from msgode.model.backbone import EMBEDDING, Backbone, frozen_weights, masked_layers
-from msgode.model.masks import pack, popup
+from msgode.model.masks import pack, popup, unpack
 from msgode.model.mode import Description, Parameters
 from msgode.model.network import Network
 from msgode.model.optimiser import Optimiser
@@ -33,6 +33,12 @@ class Trainee:
         self.learned = torch.tensor(np.concatenate(initial), dtype=torch.float32, device=device, requires_grad=True)
         self._frozen = torch.tensor(frozen_weights(backbone), device=device)
         self._signs = self._frozen.sign()
+
+    def resume(self, parameters: Parameters) -> None:
+        """Go on from a stored mask, with each score in the middle of the range that gives its bits."""
+        scores = unpack(parameters.mask, self.backbone) - 2.0**-self.backbone.strands
+        dense = np.concatenate([parameters.gains, parameters.biases, parameters.embedding.ravel()])
+        self.learned.detach().copy_(torch.cat([scores * self._signs.cpu(), torch.from_numpy(dense)]))
 
     def optimiser(self) -> Optimiser:
         return Optimiser(self.learned, list(self.backbone.layers().values()))

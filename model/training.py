@@ -35,6 +35,7 @@ class Recipe:
     keep: float | None = None
     """The share that top-k keeps. None is the `fast` threshold."""
     seed: int = 0
+    max_modes: int = 256
 
     @property
     def reach(self) -> int:
@@ -51,8 +52,14 @@ class Lesson:
 
 
 def train(
-    runs: Sequence[Window], data: Description, recipe: Recipe, device: str, progress: Progress | None = None
+    runs: Sequence[Window],
+    data: Description,
+    recipe: Recipe,
+    device: str,
+    progress: Progress | None = None,
+    start: Parameters | None = None,
 ) -> Parameters:
+    """With `start`, training goes on from that mask, and keeps its description of the data."""
     crops = Crops(runs, recipe.context)
     steps = recipe.steps or int(np.clip(PASSES * len(crops) // batch_size(crops.nodes), FEWEST_STEPS, MOST_STEPS))
 
@@ -63,7 +70,10 @@ def train(
                 progress(step + 1, steps)
 
     rng = np.random.default_rng(recipe.seed)
+    data = start.data if start else data
     trainee = Trainee(Backbone(runs[0].features, len(data.kinds)), data, recipe.keep, rng, device)
+    if start:
+        trainee.resume(start)
     return fit(trainee, crops, lessons(shares(), recipe.reach), rng)
 
 

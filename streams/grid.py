@@ -39,6 +39,25 @@ class Frames:
     latest: NDArray[np.float64]
     """[nodes, features]: the newest value of the whole run, which may be older than any frame here."""
 
+    def padded(self, nodes: tuple[str, ...]) -> "Frames":
+        """With all of `nodes`, of which the others have never reported."""
+        if nodes == self.nodes:
+            return self
+        places = {name: column for column, name in enumerate(self.nodes)}
+        columns, moved = [places.get(name, -1) for name in nodes], np.searchsorted(nodes, self.nodes).tolist()
+
+        def spread(array: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
+            return np.insert(array, len(self.nodes), np.nan, axis).take(columns, axis)
+
+        graphs = {id(links): links for links in self.edges}
+        graphs = {
+            key: links and tuple((moved[a], moved[b], kind) for a, b, kind in links) for key, links in graphs.items()
+        }
+        edges, widths = [graphs[id(links)] for links in self.edges], tuple((*self.widths, 0)[at] for at in columns)
+        return Frames(
+            spread(self.values, 1), spread(self.times, 1), edges, nodes, widths, self.step, spread(self.latest, 0)
+        )
+
 
 class Grid:
     def __init__(self, step: float, start: float, links: Links | None = None) -> None:

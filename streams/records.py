@@ -99,6 +99,7 @@ class EventKind(StrEnum):
     CREATED = "created"
     REFINED = "refined"
     DISCARDED = "discarded"
+    MERGED = "merged"
 
 
 class Evidence(Struct, frozen=True):
@@ -107,6 +108,8 @@ class Evidence(Struct, frozen=True):
     """The errors that were compared."""
     start: float
     """When the change is thought to have begun, on the stream's clock."""
+    run: str | None
+    """The run whose clock that is."""
 
 
 class Event(Struct, frozen=True):

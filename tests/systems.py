@@ -3,9 +3,12 @@
 import numpy as np
 
 import msgode
+from msgode.daemon.replay import replay
+from msgode.model.pool import Pool
 from msgode.model.training import Recipe
 from msgode.model.window import Window
 from msgode.streams import wire
+from msgode.streams.records import Event, Forecast
 
 STEP = 0.1
 RECIPE = Recipe(context=24, horizon=8, steps=120)
@@ -32,6 +35,20 @@ def window(values, edges=None, step=STEP):
 
 def observations(values, **options):
     return list(msgode.from_array(values, STEP, **options))
+
+
+def play(records, modes=(), *overrides, learned=None):
+    """A replay's summary, forecasts and events. Its new modes and versions are added to `learned`."""
+    results = []
+    summary = replay(records, msgode.load_settings(None, [*QUICK, *overrides]), Pool(modes), results.append)
+    outputs = [output for result in results for output in result.outputs]
+    if learned is not None:
+        learned += [mode for result in results for mode in result.learned]
+    return summary, only(Forecast, outputs), only(Event, outputs)
+
+
+def only(kind, outputs):
+    return [output for output in outputs if isinstance(output, kind)]
 
 
 def write(path, records):

@@ -1,71 +1,120 @@
+"""The state machine and its detectors, on made-up costs. No network is involved."""
+
+import math
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from msgode.daemon.decision import Decision, Phase
+from msgode.daemon.decision import THOROUGH, Decision, Move, Phase
 from msgode.daemon.drift import Detector
-from msgode.model.pool import Trial
 
 
-@pytest.fixture
-def weigh(slow_mode, fast_mode):
-    def weigh(decision, errors, excess):
-        trial = Trial((slow_mode, fast_mode), np.array(errors), np.array(excess), 1.0, np.zeros(2))
-        return [(change.kind, change.mode) for _ in range(3) for change in decision.weigh(trial)]
-
-    return weigh
-
-
-@pytest.fixture
-def doubting(slow_mode):
+def settled(mode="a"):
     decision = Decision(context=30)
-    decision.enter(slow_mode)
-    assert decision.watch_error(np.full(30, 3.0))
-    assert decision.phase is Phase.DOUBTING
+    decision.enter(mode, 1000)
     return decision
 
 
-@pytest.mark.parametrize("shift", [5, -5])
+def play(decision, trials, **costs):
+    """The moves, with the number of the trial that brought each."""
+    moves = []
+    for number in range(1, trials + 1):
+        decision.advance(10)
+        if move := decision.weigh(costs):
+            moves.append((number, move.mode, move.drifted))
+    return moves
+
+
+@pytest.mark.parametrize("shift", [4, -4])
 def test_the_detector_finds_a_rise_or_a_fall_and_when_it_began(shift):
-    detector, rng = Detector(usual=0), np.random.default_rng(0)
-    assert detector.update(rng.normal(size=10_000)) is None
-    assert detector.update(rng.normal(size=25) + shift) == pytest.approx(25, abs=3)
+    detector = Detector(7, falls=True)
+    assert not any(detector.update(value, 10) for value in np.random.default_rng(0).normal(size=10_000))
+    ages = [detector.update(shift, 10) for _ in range(5)]
+    assert next(filter(None, ages)) == 10 * (1 + [bool(age) for age in ages].index(True))
 
 
 def test_a_spike_or_a_non_finite_error_neither_alarms_nor_blinds_it():
-    detector = Detector(usual=0)
-    assert detector.update([np.nan, np.inf, 0, -np.inf, 1e300, *[0] * 50]) is None
-    assert detector.update([5] * 20) is not None
+    detector = Detector(7, falls=True)
+    assert not any(detector.update(value, 10) for value in [np.nan, np.inf, 0, 0, -np.inf, 0, 0, 1e300, *[0] * 9])
+    assert any(detector.update(5, 10) for _ in range(3))
 
 
-def test_a_search_ends_with_the_best_mode_only_if_it_has_its_usual_error(weigh, fast_mode):
-    assert weigh(Decision(30), [0.5, 0.1], [3, 0.1]) == [("switched", fast_mode.id)]
-    assert weigh(Decision(30), [0.5, 0.1], [3, 3]) == []
-    assert weigh(Decision(30), [0.5, 0.1], [3, -3]) == []
+def test_a_search_ends_with_the_cheapest_mode_only_if_it_is_at_home():
+    assert play(Decision(30), 20, a=2.5, b=1) == [(2, "b", False)]
+    assert play(Decision(30), 20, a=9, b=4) == []
 
 
-def test_a_false_alarm_gives_no_event(weigh, doubting, slow_mode):
-    assert weigh(doubting, [0.11, 0.1], [0.2, 0]) == []
-    assert (doubting.phase, doubting.mode) == (Phase.SETTLED, slow_mode)
+def test_a_mode_that_a_search_has_long_refused_needs_more_than_a_few_good_windows():
+    decision = Decision(30)
+    assert play(decision, 40, a=6) + play(decision, 5, a=1) == []
+    assert [mode for _, mode, _ in play(decision, 10, a=1)] == ["a"]
 
 
-def test_a_change_to_a_known_regime_gives_one_drift_and_one_switch(weigh, doubting, fast_mode):
-    assert weigh(doubting, [2, 0.1], [4, 0]) == [("drift", None), ("switched", fast_mode.id)]
+def test_a_false_alarm_gives_no_move():
+    decision = settled()
+    assert decision.watch(6, 0, 10) is None
+    assert (decision.phase, decision.age, decision.wants_trial()) == (Phase.DOUBTING, 10, False)
+    assert play(decision, 2, a=1, b=9) == []
+    assert (decision.phase, decision.mode) == (Phase.SETTLED, "a")
 
 
-def test_a_change_to_an_unknown_regime_gives_one_drift_and_no_mode(weigh, doubting):
-    assert weigh(doubting, [2, 3], [4, 4]) + weigh(doubting, [2, 3], [4, 4]) == [("drift", None)]
-    assert (doubting.phase, doubting.mode) == (Phase.SEARCHING, None)
+def test_a_change_to_a_known_regime_is_one_move_that_knows_its_start():
+    decision = settled()
+    decision.watch(6, 0, 10)
+    decision.advance(10)
+    assert decision.wants_trial()
+    assert decision.weigh({"a": 40, "b": 1}) is None
+    decision.advance(10)
+    assert decision.weigh({"a": 40, "b": 1}) == Move("b", True, 30)
+    assert play(decision, 50, a=40, b=1) == []
 
 
-def test_a_mode_that_still_helps_is_given_time(weigh, doubting):
-    assert weigh(doubting, [0.2, 3], [2, 4]) == []
-    doubting.advance(300)
-    assert weigh(doubting, [0.2, 3], [2, 4]) == [("drift", None)]
+def test_a_change_to_an_unknown_regime_is_one_move_to_no_mode():
+    decision = settled()
+    assert play(decision, 50, a=40, b=30) == [(3, None, True)]
+    assert decision.phase is Phase.SEARCHING
 
 
-def test_a_change_of_motion_is_suspected_even_while_a_mode_s_error_stays_level(slow_mode):
-    decision = Decision(context=30)
-    decision.enter(slow_mode)
-    assert not any(decision.watch_motion(0.3, 10, restarts=False) for _ in range(50))
-    assert any(decision.watch_motion(3.0, 10, restarts=False) for _ in range(3))
-    assert (decision.mode, decision.phase) == (slow_mode, Phase.DOUBTING)
+def test_a_rival_that_is_a_little_better_never_takes_over_and_a_clearly_better_one_does():
+    assert play(settled(), 500, a=1.8, b=1) == []
+    assert play(settled(), 500, a=4, b=1) == [(16, "b", True)]
+
+
+def test_one_odd_run_does_not_end_a_mode():
+    decision = settled()
+    assert play(decision, 10, a=9, b=20) + play(decision, 10, a=1, b=20) == []
+    assert decision.phase is Phase.SETTLED
+
+
+def test_without_a_mode_a_change_of_motion_is_a_drift():
+    decision = Decision(30)
+    assert not any(decision.watch(math.nan, 0.5, 10) for _ in range(100))
+    assert [move for _ in range(3) if (move := decision.watch(math.nan, 8, 10))] == [Move(None, True, 40)]
+
+
+def test_a_change_near_the_start_of_a_run_came_with_it():
+    decision = settled()
+    decision.watch(6, 0, 10, run_frames=30)
+    assert decision.age == 30
+
+
+def test_a_shortlist_is_enough_only_while_nothing_is_open():
+    decision = settled()
+    assert decision.wants_all({"a": 9, "b": 20})
+    assert decision.wants_all({"a": 3, "b": 1})
+    wanted = [decision.wants_all({"a": 1, "b": 9}) | bool(play(decision, 1, a=1, b=9)) for _ in range(2 * THOROUGH)]
+    assert sum(wanted) == 2
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("abc"), st.floats(0, 1e6)), max_size=30), st.sampled_from(["a", None]))
+def test_one_trial_is_never_decisive_and_a_move_always_goes_somewhere_else(trials, mode):
+    decision = settled(mode)
+    for number, costs in enumerate(trials):
+        before = decision.mode
+        if move := decision.weigh(costs):
+            assert number > 0
+            assert decision.mode == move.mode != before
+            assert move.drifted == (before is not None)
+        assert (decision.mode is None) == (decision.phase is Phase.SEARCHING)

@@ -70,3 +70,27 @@ def test_the_blend_follows_a_good_network_and_ignores_a_bad_one(slow_mode):
     )
     assert good < 0.01 * linear
     assert bad < 1.05 * linear
+
+
+def test_intervals_hold_soon_after_the_noise_grows_or_shrinks():
+    loudness = np.tile(np.repeat([1, 20], 400), 4)
+    misses, margins, _ = run(np.random.default_rng(0).normal(size=(3200, 5, 2)) * loudness[:, None, None])
+    hits, widths = (np.abs(misses) <= margins).mean((1, 2, 3)), margins.mean((1, 2, 3))
+    assert np.mean([hits[at : at + 5] for at in range(40, 300, 80)]) > 0.85
+    assert np.mean([widths[at + 10] for at in range(80, 300, 80)]) < 0.25 * np.mean(widths[70:78])
+
+
+def test_a_regime_s_partner_is_taken_up_again_and_needs_room():
+    def last_visit(room):
+        forecaster, errors = Forecaster(3, 2, HORIZON), []
+        for visit, speed in enumerate((1, 3, 5, 1)):
+            values = oscillators(speed, 900 if visit < 3 else 200, visit, nodes=3)
+            values += np.random.default_rng(visit).normal(0, 0.3, values.shape)
+            forecaster.restart()
+            forecaster.enter(str(speed))
+            for seen in range(10, len(values) - HORIZON, 10):
+                forecaster.observe(values[seen - 10 : seen], room)
+                errors.append(mse(forecaster.forecast(values[:seen], None, None)[0] - values[seen : seen + HORIZON]))
+        return np.mean(errors[-15:])
+
+    assert last_visit(10**8) < 0.9 * last_visit(0)

@@ -8,7 +8,6 @@ from msgode.daemon.forecasts import window_of
 from msgode.daemon.metrics import Metrics
 from msgode.model.backbone import frozen_weights
 from msgode.model.batch import halves
-from msgode.model.challenge import challenge
 from msgode.model.dataset import describe, split
 from msgode.model.forgetting import measure, probe_error
 from msgode.model.learning import learn
@@ -105,51 +104,3 @@ def test_particles_are_interchangeable_and_sensors_are_not():
     assert describe(particles, same_nodes=True).nodes is None
     sensors = [window(oscillators(1, 100, seed) * [[1], [1], [10]]) for seed in range(12)]
     assert describe(sensors, same_nodes=True).nodes == ("n0", "n1", "n2")
-
-
-def test_a_mode_still_serves_when_a_channel_has_wandered_far_off():
-    def drifting(start):
-        values = oscillators(1, 600, seed=start)
-        values[:, 0, 0] = start + np.arange(600) * 0.05
-        return window(values)
-
-    mode = learn([drifting(0)], Pool(), RECIPE)
-    assert challenge([drifting(1_000_000)], Pool([mode]), RECIPE).known == mode.id
-
-
-def test_a_new_regime_wins_its_challenge(slow_mode):
-    verdict = challenge([window(oscillators(3, 600))], Pool([slow_mode]), RECIPE)
-    assert verdict.learned.id != slow_mode.id
-    assert verdict.errors["network"] < 0.1 * verdict.errors["best_known"]
-
-
-def test_a_known_regime_is_recognised_without_training(slow_mode, fast_mode):
-    def never(*_):
-        pytest.fail("a mask was trained")
-
-    verdict = challenge([window(oscillators(3, 600, seed=5))], Pool([slow_mode, fast_mode]), RECIPE, "cpu", never)
-    assert (verdict.learned, verdict.known) == (None, fast_mode.id)
-
-
-def test_a_better_mask_for_a_known_regime_is_a_new_version_not_a_twin():
-    poor = learn([window(oscillators(1, 600))], Pool(), replace(RECIPE, steps=15))
-    poor = replace(poor, calibration=replace(poor.calibration, log_error=poor.calibration.log_error - 3))
-    better = challenge([window(oscillators(1, 600, seed=1))], Pool([poor]), RECIPE).learned
-    assert (better.id, better.version, better.probes) == (poor.id, 2, poor.probes)
-    assert measure(Pool([better])).forgetting[poor.id] < 0
-
-
-def test_data_too_sparse_to_train_on_is_discarded_though_its_end_is_whole():
-    values = np.full((1000, 3, 2), np.nan)
-    values[:800:100], values[800:] = 1, oscillators(1, 200)
-    assert challenge([window(values)], Pool(), RECIPE).reason.startswith("too few windows")
-
-
-@pytest.mark.parametrize(
-    "values",
-    [np.random.default_rng(0).normal(size=(600, 3, 1)), np.full((600, 3, 1), 7.1), np.full((600, 3, 1), np.nan)],
-    ids=["noise", "constant", "missing"],
-)
-def test_data_without_dynamics_gives_no_mode(values):
-    verdict = challenge([window(values)], Pool(), RECIPE)
-    assert (verdict.learned, verdict.failed) == (None, True)

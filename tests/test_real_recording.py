@@ -1,4 +1,4 @@
-"""Body-worn sensors through five activities, three times, with no labels."""
+"""Real sensors, with no labels."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -6,20 +6,27 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import activities
+from benchmarks import recordings, sensors
+
+pytestmark = pytest.mark.skipif("MSGODE_DATA" not in os.environ, reason="needs MSGODE_DATA: see docs/benchmarks.md")
 
 
-@pytest.mark.skipif("MSGODE_DATA" not in os.environ, reason="needs MSGODE_DATA: see docs/benchmarks.md")
 @pytest.mark.timeout(900)
-def test_the_activities_give_modes_through_kafka_and_beat_the_online_var(broker, tmp_path):
-    values = activities.recording(Path(os.environ["MSGODE_DATA"]))
-    path = activities.write(values, tmp_path / "activities.jsonl")
+def test_the_activities_get_their_own_modes_in_a_replay_and_through_kafka(broker):
+    recording, brief = recordings.activities(Path(os.environ["MSGODE_DATA"])), "training.steps=150"
     with ThreadPoolExecutor() as beside:
-        replayed = beside.submit(activities.through_replay, values, path, tmp_path / "replay")
-        assert activities.through_kafka(len(values), path, tmp_path, broker[1]) >= 3
+        replayed = beside.submit(sensors.through_replay, recording, brief)
+        assert 5 <= sensors.live(recording, broker[1], 0, brief)["modes"] <= 7
     figures = replayed.result()
-    assert figures["windows"] == 2500
-    assert figures["modes"] >= 4
-    assert figures["online_var"] == pytest.approx(0.335, abs=0.001)
-    assert figures["msgode"] <= 1.05 * figures["online_var"]
+    assert (figures["windows"], figures["online_var"]) == (2500, pytest.approx(0.335, abs=0.001))
+    assert 5 <= figures["modes"] <= 7
+    assert figures["rand"] >= 0.9
+    assert figures["ratio"] <= 0.93
     assert 0.85 <= figures["coverage"] <= 0.95
+
+
+def test_the_sensor_benchmark_runs(tmp_path, capsys):
+    options = ["--data", os.environ["MSGODE_DATA"], "--recordings", "skab-valve1-0", "--parts", "replay"]
+    sensors.main([str(tmp_path), "--quick", *options])
+    ratio = capsys.readouterr().out.splitlines()[2].split("|")[4]
+    assert float(ratio) <= 1.05

@@ -9,7 +9,6 @@ import torch
 from benchmarks.continual import budgets
 from benchmarks.continual.tasks import Observed, Task
 from benchmarks.rivals import RIVALS, Bcmr, Ewc, FineTune, Gcl, Gem, Joint, Lwf, Replay, Sdp
-from benchmarks.rivals.gcl import draw_graph
 from benchmarks.rivals.rehearsal import project
 from msgode.model.dataset import Crops
 from tests.systems import STEP, oscillators
@@ -132,24 +131,6 @@ def test_sdp_s_teacher_weighs_the_middle_past_most():
         echoes.append(float((learner.averages[1] - base).mean()))
     assert 0 < np.argmax(echoes) < 10
     assert 0 < learner.trust <= 1
-
-
-def test_gcl_s_graphs_are_random_normalised_and_without_loops():
-    noise = torch.Generator().manual_seed(0)
-    one, other = (draw_graph(torch.zeros(5, 5), 1, noise, loops=False) for _ in range(2))
-    assert one.sum(1).tolist() == pytest.approx([1] * 5)
-    assert not one.diagonal().any()
-    assert not torch.equal(one, other)
-
-
-def test_gcl_holds_only_the_edges_between_slots_that_got_worse():
-    learner = Gcl(TASKS, 5, 0)
-    slots = learner.slots
-    assert learner.graph_loss(torch.ones(slots, slots), torch.ones(slots)) == 0
-    logits = torch.full((slots, slots), -1.0, requires_grad=True)
-    learner.graph_loss(logits, torch.tensor([2.0, 2.0] + [0.5] * (slots - 2))).backward()
-    assert logits.grad.nonzero().tolist() == (learner.edges == 1).nonzero().tolist() == [[0, 1], [1, 0]]
-    assert logits.grad[0, 1] < 0
 
 
 def test_gcl_s_reservoir_keeps_early_and_late_windows_alike():

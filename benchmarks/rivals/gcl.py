@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, pad
+from torch.nn.functional import pad
 
 from benchmarks.continual.tasks import Task
 from benchmarks.rivals.learner import Learner, by_nodes
@@ -19,6 +19,7 @@ from msgode.model.backbone import Backbone
 from msgode.model.batch import Batch
 from msgode.model.dataset import Crops, questions
 from msgode.model.encoder import Posterior
+from msgode.model.gcl import GraphPenalty, draw_graph, edge_logits
 from msgode.model.graph import Graph
 from msgode.model.mode import Probe
 from msgode.model.network import LIMIT, Network
@@ -59,10 +60,7 @@ class Gcl(Learner):
         self.slots = max(8, batch_size(max(len(task.test.nodes) for task in tasks)))
         self.memory: list[Probe] = []
         self.offered = 0
-        self.records = torch.full((self.slots,), torch.inf)
-        """Each slot's lowest loss so far."""
-        self.edges = torch.zeros(self.slots, self.slots)
-        """Logits, as they stood when those records were set."""
+        self.penalty = GraphPenalty(self.slots)
 
     def objective(self, crops: Crops, horizon: int) -> Tensor:
         probes = self.sample(crops, horizon)
@@ -75,19 +73,9 @@ class Gcl(Learner):
         target = self._encode(probes)
         links = draw_graph(self._logits(self._layer("likeness", target.trunk), likeness), 5, self.noise)
         loss = negative_elbo(self._unroll(target, links @ values, self.noise), target.posterior, target.truth)
-        loss = loss + losses.mean().log() + self.setting * self.graph_loss(logits, losses.detach())
+        loss = loss + losses.mean().log() + self.setting * self.penalty(logits, losses.detach())
         self.offer(self.sample(crops, STORED_FRAMES, 0.25))
         return loss
-
-    def graph_loss(self, logits: Tensor, losses: Tensor) -> Tensor:
-        """Over the pairs of slots whose losses are both above their records. All other pairs take their new edges."""
-        held = losses > self.records
-        pairs = held[:, None] & held & ~torch.eye(len(held), dtype=torch.bool)
-        self.records = torch.fmin(self.records, losses)
-        self.edges = self.edges.where(pairs, logits.detach())
-        if not pairs.any():
-            return torch.zeros(())
-        return binary_cross_entropy_with_logits(logits[pairs], self.edges[pairs].sigmoid())
 
     def offer(self, probes: Sequence[Probe]) -> None:
         """Reservoir sampling: every window so far has the same chance of being in the memory."""
@@ -96,7 +84,8 @@ class Gcl(Learner):
             if len(self.memory) < self.slots:
                 self.memory.append(probe)
             elif (slot := int(self.rng.integers(self.offered))) < self.slots:
-                self.memory[slot], self.records[slot] = probe, torch.inf
+                self.memory[slot] = probe
+                self.penalty.reset(slot)
 
     def forecast(self, task: Task) -> Floats:
         with torch.no_grad():
@@ -150,14 +139,4 @@ class Gcl(Learner):
         return rows @ dict(zip(_SHAPES, parts, strict=True))[name].view(_SHAPES[name])
 
     def _logits(self, rows: Tensor, columns: Tensor) -> Tensor:
-        scale = self._layer("log_scale", torch.ones(1, 1)).exp() * WIDTH**0.5
-        logs = (-(rows[:, None] - columns).square().sum(-1) / (2 * scale)).clamp(-30, -1e-6)
-        return logs - (-logs.expm1()).log()
-
-
-def draw_graph(logits: Tensor, temperature: float, noise: torch.Generator, *, loops: bool = True) -> Tensor:
-    """Relaxed Bernoulli edges, with each row scaled to sum to 1."""
-    edges = ((logits + torch.rand(logits.shape, generator=noise).logit(1e-6)) / temperature).sigmoid()
-    if not loops:
-        edges = edges * (1 - torch.eye(len(edges)))
-    return edges / edges.sum(1, keepdim=True).clamp(min=1e-12)
+        return edge_logits(rows, columns, self._layer("log_scale", torch.ones(1, 1)).exp() * WIDTH**0.5)

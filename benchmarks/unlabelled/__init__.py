@@ -1,0 +1,1 @@
+"""The mode decision on simulated streams with no labels."""

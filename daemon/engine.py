@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from msgode.daemon.episode import UNSURE_FRAMES, Episode
+from msgode.daemon.episode import UNSURE_FRAMES, Moment
 from msgode.daemon.jobs import Job, Outcome
 from msgode.daemon.recruiter import Recruiter
 from msgode.daemon.selection import select
@@ -94,7 +94,8 @@ class Engine:
         members = self._recruiter.settle(job, outcome.verdict)
         self.shortlist = outcome.shortlist or self.shortlist
         if lead and outcome.verdict:
-            self._heed(outcome.verdict, lead, members, result)
+            waiting = [self.streams[episode.stream] for episode in members if episode.open and not job.mode]
+            self._heed(outcome.verdict, lead, members[0].start, waiting, result)
         if lead and outcome.merger and (keeper := outcome.merger.learned):
             reason, errors = outcome.merger.reason, outcome.merger.errors
             lead.announce(EventKind.MERGED, keeper.id, reason, errors, members[0].start, keeper.absorbed[-1])
@@ -102,20 +103,19 @@ class Engine:
         _collect([*self.streams.values(), *filter(None, [lead])], result)
         return result
 
-    def _heed(self, verdict: Verdict, lead: Stream, members: Sequence[Episode], result: Result) -> None:
-        """Streams that are still in the job's episodes take the mode that the verdict names."""
+    def _heed(self, verdict: Verdict, lead: Stream, start: Moment, waiting: Sequence[Stream], result: Result) -> None:
+        """The streams that are `waiting`, still in the challenger's episodes, take the mode that the verdict names."""
         kind = EventKind.DISCARDED
         if verdict.learned and not verdict.known:
             kind = EventKind.REFINED if self.pool.get(verdict.learned.id) else EventKind.CREATED
         if verdict.learned:
             self._admit(verdict.learned, result)
-        mode, previous = verdict.learned or self.pool.get(verdict.known or ""), lead.mode_id
-        streams = [self.streams[episode.stream] for episode in members if episode.open and not episode.explained]
-        streams = [stream for stream in streams if mode and mode.fits(stream.past)]
+        mode = verdict.learned or self.pool.get(verdict.known or "")
+        streams = [stream for stream in waiting if mode and mode.fits(stream.past)]
         if kind is EventKind.CREATED:
             for stream in streams:
                 stream.own_up(verdict.reason, verdict.errors)
-        lead.announce(kind, mode.id if mode else None, verdict.reason, verdict.errors, members[0].start, previous)
+        lead.announce(kind, mode.id if mode else None, verdict.reason, verdict.errors, start)
         for stream in streams:
             # Its own `created` event has told the lead stream already.
             if mode and mode.id != stream.mode_id and not (kind is EventKind.CREATED and stream is lead):

@@ -20,7 +20,9 @@ SLACK = 1.25
 # The squared gap that two stretches of one regime may have. Runs from random starts are alike on average, whereas
 # one unbroken run wanders. Chance adds to that, by CHANCE over the number of pieces.
 RUNS_GAP, UNBROKEN_GAP, CHANCE = 0.3, 0.6, 16.0
-_LAG_PIECES, _FEWEST_PIECES, _MOST_CUTS = 6, 24, 24
+_LAG_PIECES = 6
+# The search for a hidden change: the least on each side of one, and the bounds on its cost.
+_FEWEST_PIECES, _SEARCHED_PIECES, _SEARCHED_NODES, _MOST_CUTS = 24, 240, 64, 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,7 @@ class Piece:
 class Episode:
     def __init__(self, stream: str, mode: Mode | None, first: Piece) -> None:
         self.stream, self.mode, self.start = stream, mode, first.start
-        self.nodes, self.step = first.frames.values.shape[1:], first.frames.step
+        self.shape, self.step = first.frames.values.shape[1:], first.frames.step
         self._profiles = deque([Profile.one(first.signature * np.nan)], _LAG_PIECES)
         self.open = True
         self.pieces = 0
@@ -84,7 +86,7 @@ class Episode:
         if self.pieces < 3 * _LAG_PIECES:
             return np.nan
         # A few runs show little of how runs differ, so the variance is taken to be larger.
-        slack = 1 + (15 if self.start.run is None else 100) / self.pieces
+        slack = 1 + 15 / self.pieces if self.start.run is None else 1.5 + 100 / self.pieces
         return float(motion_oddness(self._profiles[0].distance(signature, slack)))
 
     @property
@@ -93,7 +95,7 @@ class Episode:
         return max(self.held - (UNSURE_FRAMES if self.open else 0), 0)
 
     def alike(self, other: "Episode") -> bool:
-        if self.nodes != other.nodes or not same_step(self.step, other.step):
+        if self.shape != other.shape or not same_step(self.step, other.step):
             return False
         chance = CHANCE * (1 / max(self.pieces, 1) + 1 / max(other.pieces, 1))
         return self is other or float(self.profile.gap(other.profile)) <= self._gap + min(chance, 1.5)
@@ -111,20 +113,20 @@ class Episode:
 
     def hidden_change(self) -> int | None:
         """How many frames ago the held ones changed, too little for a detector to see at the time."""
-        if len(self._held) < 2 * _FEWEST_PIECES:
-            return None
-        return self._change(np.linspace(_FEWEST_PIECES, len(self._held) - _FEWEST_PIECES, _MOST_CUTS), 3)
+        oldest = min(len(self._held), _SEARCHED_PIECES) - _FEWEST_PIECES
+        return self._change(np.linspace(_FEWEST_PIECES, oldest, _MOST_CUTS), 3)
 
     def wavers(self) -> bool:
         """Whether its newest frames look like the start of such a change. Training on it should wait."""
-        count = len(self._held)
-        if not self.open or count < 2 * _FEWEST_PIECES:
-            return False
-        return self._change(np.arange(count - _FEWEST_PIECES - 12, count - _LAG_PIECES, 3), 2) is not None
+        return self.open and self._change(np.arange(_LAG_PIECES + 3, _FEWEST_PIECES + 13, 3), 2) is not None
 
-    def _change(self, near: ArrayLike, caution: float) -> int | None:
-        pieces, cuts = list(self._held), np.unique(np.asarray(near, int))
-        motion = Profile.around(np.stack([piece.signature for piece in pieces]), cuts)
+    def _change(self, ages: ArrayLike, caution: float) -> int | None:
+        """The frames since the likeliest change, of those so many pieces ago, if chance cannot account for it."""
+        if len(self._held) < 2 * _FEWEST_PIECES:
+            return None
+        pieces = list(self._held)[-_SEARCHED_PIECES:]
+        cuts, every = len(pieces) - np.unique(np.asarray(ages, int)), -(-self.shape[0] // _SEARCHED_NODES)
+        motion = Profile.around(np.stack([piece.signature[:, ::every] for piece in pieces]), cuts)
         error = Profile.around(np.array([piece.oddness for piece in pieces]).clip(-5, 5), cuts)
         gaps = np.fmax(motion[0].gap(motion[1]), (error[0].mean - error[1].mean) ** 2 / 2)
         chance = caution * CHANCE * (1 / cuts + 1 / (len(pieces) - cuts))

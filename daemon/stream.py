@@ -192,8 +192,16 @@ class Stream:
         elif settled and self.decision.phase is Phase.DOUBTING:
             self._forecaster.doubt()
         elif self.episode and not self.episode.pieces % SEARCH_PIECES and (age := self.episode.hidden_change()):
+            self._divide(age)
+
+    def _divide(self, age: int) -> None:
+        """Act on a hidden change. While a mode still serves, it is no news unless a challenger wins on it."""
+        if self.mode:
             self._restart_episode(age, self.mode)
             self._announced = False
+        else:
+            self.decision.enter(None, age)
+            self._move(Move(None, True, age), None, "the stream has moved differently for a while", {})
 
     def _move(self, move: Move, mode: Mode | None, reason: str, errors: Mapping[str, float]) -> None:
         self._start = self._restart_episode(move.age, mode) or self._start

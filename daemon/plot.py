@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from msgode.daemon.engine import Result
 from msgode.model.window import Floats
-from msgode.streams.records import Forecast
+from msgode.streams.records import Event, EventKind, Forecast
 
 CHANNELS = 3
 
@@ -22,6 +22,7 @@ class Plot:
         self._observed: list[Floats] = []
         self._forecasts: dict[tuple[str, int], list[Floats]] = defaultdict(list)
         self._modes: dict[str, list[int]] = defaultdict(list)
+        self._drifts: list[int] = []
 
     def add(self, result: Result) -> None:
         made = {(f.stream, f.run, f.t): f for f in result.outputs if isinstance(f, Forecast)}
@@ -46,6 +47,8 @@ class Plot:
                     if node in forecast.nodes and feature < forecast.nodes[node].mean.shape[1]:
                         mean = forecast.nodes[node].mean[:, feature]
                         self._forecasts[node, feature].append(np.c_[self._frames + np.arange(len(mean)), mean])
+        drifts = [event for event in result.outputs if isinstance(event, Event) and event.event is EventKind.DRIFT]
+        self._drifts += [self._frames for event in drifts if event.stream == self._stream]
 
     def save(self, path: Path) -> None:
         figure = Figure((14, 2 + 2 * len(self._channels)), layout="constrained")
@@ -58,8 +61,10 @@ class Plot:
             rows[0].legend(loc="upper right")
         for row, frames in enumerate(self._modes.values()):
             timeline.plot(frames, [row] * len(frames), "|", markersize=10)
+        for frame in self._drifts:
+            timeline.axvline(frame, color="0.3", linewidth=0.6, linestyle=":")
         timeline.set_yticks(range(len(self._modes)), list(self._modes), parse_math=False)
-        timeline.set_xlabel("frame")
+        timeline.set_xlabel("frame (dotted: drift)")
         timeline.margins(y=0.2)
         figure.suptitle(self._stream or "", parse_math=False)
         figure.savefig(path, dpi=110)

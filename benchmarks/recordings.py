@@ -32,14 +32,14 @@ class Recording:
         return path
 
 
-def activities(data: Path, visit: int = VISIT) -> Recording:
+def activities(data: Path) -> Recording:
     """Three rounds of each activity in turn, with the acceleration and gyroscope of five units."""
     whole = {
         number: np.concatenate([np.loadtxt(f, delimiter=",") for f in sorted(data.glob(f"dsads/a{number}/p1/*.txt"))])
         for number in ACTIVITIES
     }
-    visits = [whole[number][lap * visit : (lap + 1) * visit] for lap in range(3) for number in ACTIVITIES]
-    return Recording(np.concatenate(visits).reshape(-1, 5, 9)[:, :, :6], 0.04, np.repeat(ACTIVITIES * 3, visit))
+    visits = [whole[number][lap * VISIT : (lap + 1) * VISIT] for lap in range(3) for number in ACTIVITIES]
+    return Recording(np.concatenate(visits).reshape(-1, 5, 9)[:, :, :6], 0.04, np.repeat(ACTIVITIES * 3, VISIT))
 
 
 def motion_capture(name: str, data: Path) -> Recording:

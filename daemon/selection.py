@@ -21,8 +21,8 @@ def select(streams: Sequence[Stream], pool: Pool, shortlist: Shortlist | None) -
     if shortlist:
         few = [shortlist.pick(window, pool.fitting(window), stream.decision.mode) for stream, window in windows.items()]
         for stream, trial in zip(streams, pool.trials([*windows.values()], few), strict=True):
-            if not stream.decision.wants_all(costs(trial)):
-                stream.weigh(trial, costs(trial), pool)
+            if not stream.decision.wants_all(own := costs(trial)):
+                stream.weigh(trial, own, pool)
                 del windows[stream]
     for stream, trial in zip(windows, pool.trials([*windows.values()]), strict=True):
         stream.weigh(trial, costs(trial), pool)

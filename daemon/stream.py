@@ -57,7 +57,7 @@ class Stream:
         self._room = Room(1, 0)
         self._nodes: tuple[str, ...] = ()
         self._roster: tuple[str, ...] = ()
-        """Its nodes, with those that a known mode has and that are silent here."""
+        """Its nodes, with any whose sensors seem to be missing."""
         self._block: list[tuple[Window, Floats]] = []
         """Frames too few to make a piece yet, and the mode's excess error on each."""
         self._broken, self._run_frames = True, 0
@@ -70,7 +70,7 @@ class Stream:
         """Score the new frames, look for drift in them, and keep them for training."""
         first = not self._nodes
         if tick.restarted or tick.frames.nodes != self._nodes:
-            self._nodes, self._roster = tick.frames.nodes, pool.roster(window_of(tick))
+            self._nodes, self._roster = tick.frames.nodes, pool.roster(window_of(tick), self._roster)
         tick = replace(tick, frames=tick.frames.padded(self._roster))
         window, self._room = window_of(tick), room
         reshaped = first or window.nodes != self.past.nodes or not _same_shape(window, self.past)

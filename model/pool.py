@@ -100,14 +100,15 @@ class Pool:
     def fitting(self, window: Window) -> tuple[Mode, ...]:
         return tuple(mode for mode in self if mode.fits(window))
 
-    def roster(self, window: Window) -> tuple[str, ...]:
-        """The window's nodes, or those of a mode that would fit it but for a few silent ones."""
-        present = set(window.nodes)
-        known = [nodes for mode in self if (nodes := mode.parameters.data.nodes) and present.issubset(nodes)]
-        known = [nodes for nodes in known if len(nodes) < 2 * len(present)]
-        return min(
-            (nodes for nodes in known if self.fitting(replace(window, nodes=nodes))), key=len, default=window.nodes
-        )
+    def roster(self, window: Window, before: tuple[str, ...]) -> tuple[str, ...]:
+        """The window's nodes, with a few silent ones that a mode has, or else that the stream had `before`."""
+
+        def most_of(nodes: tuple[str, ...]) -> bool:
+            return len(nodes) < 2 * len(window.nodes) and set(window.nodes).issubset(nodes)
+
+        named = [(mode, nodes) for mode in self if (nodes := mode.parameters.data.nodes) and most_of(nodes)]
+        fitting = [nodes for mode, nodes in named if mode.fits(replace(window, nodes=nodes))]
+        return min(fitting, key=len, default=before if most_of(before) else window.nodes)
 
     def run(self, modes: Sequence[Mode], batch: Batch) -> Floats:
         """[P, B, H, N, F]: every mode's forecast of every window. Masks of one shape share a pass."""

@@ -50,7 +50,7 @@ def refine(
         version = next_version(mode, replace(new, frames=mode.frames + sum(map(len, fresh))))
         if not earlier:
             version = widened(version, Exam(mode.probes, mode.probe_scale))
-        return Verdict("it is better on new data, and no worse on the mode's own probes", errors, version, failed=False)
+        return Verdict("it is better on new data, and no worse on the mode's own probes", errors, version)
     return Verdict(reason, errors, widened(mode, Exam(checks(fresh, recipe), mode.scaler.scale)), known=mode.id)
 
 

@@ -14,4 +14,4 @@ class Verdict:
     known: str | None = None
     """If no new mask was admitted: the id of the mode that serves the data. `learned` may be it, recalibrated."""
     failed: bool = True
-    """Whether trying again soon on data like this would be a waste."""
+    """For a challenge: whether trying again soon on data like this would be a waste."""

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
+import msgode
+from msgode.daemon.engine import Engine
 from msgode.model.faults import StuckChannels, despiked
+from msgode.model.pool import Pool
 from msgode.streams.records import Observation
-from tests.systems import observations, oscillators, play, window
+from tests.systems import QUICK, observations, oscillators, play, window
 
 
 def stuck_after(values, restart=None):
@@ -59,6 +62,13 @@ def test_the_stream_keeps_its_mode_and_nothing_is_learned(fault, slow_mode, fast
     assert [(event.event, event.mode) for event in events] == [("switched", slow_mode.id)]
     assert forecasts[-1].mode == slow_mode.id
     assert len(summary.modes) == 2
+
+
+def test_a_node_that_a_new_run_lacks_counts_as_dead_unless_most_are_gone():
+    engine = Engine(msgode.load_settings(None, QUICK), Pool())
+    for run, (nodes, kept) in enumerate([(5, 5), (4, 5), (2, 2)]):
+        result = engine.step(observations(oscillators(1, 30, nodes=nodes), run=str(run)))
+        assert (len(result.outputs[-1].nodes), len(engine.streams["stream"].past.nodes)) == (nodes, kept)
 
 
 def test_a_real_change_is_still_seen_with_a_dead_sensor(slow_mode, fast_mode):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from msgode.model.window import Floats, Window, stack
 
 # Masks times nodes in one pass. Larger passes only fall out of the CPU's cache.
 _PASS_ROWS = 640
-_KEPT_NETWORKS = 512
+# Shortlists give ever new groups of masks, so only the latest are kept assembled.
+_KEPT_GROUPS = 32
 # A nat of strangeness weighs as much as this many usual errors of the mode that forecast best.
 STRANGENESS_WEIGHT = 4.0
 
@@ -82,7 +83,7 @@ class Pool:
         newest = {mode.id: mode for mode in modes}
         absorbed = {id for mode in newest.values() for id in mode.absorbed}
         self._modes = {id: mode for id, mode in newest.items() if id not in absorbed}
-        self._network = lru_cache(_KEPT_NETWORKS)(_assemble)
+        self._alone, self._together = cache(_assemble), lru_cache(_KEPT_GROUPS)(_assemble)
 
     def __iter__(self) -> Iterator[Mode]:
         return iter(self._modes.values())
@@ -119,7 +120,7 @@ class Pool:
         forecasts: dict[Mode, Floats] = {}
         masks = max(1, 4 * _PASS_ROWS // batch.values.shape[1])
         for group in (tuple(like[at : at + masks]) for like in groups.values() for at in range(0, len(like), masks)):
-            network = self._network(group)
+            network = (self._together if group[1:] else self._alone)(group)
             size = max(1, _PASS_ROWS // (len(group) * batch.values.shape[1]))
             passes = [network.forecast(batch[at : at + size]) for at in range(0, len(batch), size)]
             forecasts.update(zip(group, np.concatenate(passes, 1), strict=True))

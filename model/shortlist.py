@@ -17,7 +17,7 @@ from msgode.model.training import Progress
 from msgode.model.window import Floats, Window
 
 # A smaller pool is tried whole in about the time that a shortlist takes.
-LARGE_POOL = 24
+LARGE_POOL = 48
 LENGTH = 8
 SLOTS, BATCH, STEPS_PER_MODE = 4, 64, 20
 

@@ -55,7 +55,7 @@ def strangers(slow_mode):
     calibration = replace(slow_mode.calibration, log_error=slow_mode.calibration.log_error - 20)
     return [
         replace(slow_mode, id=f"m-{at}", calibration=calibration, summaries=summaries_at(speed))
-        for at, speed in enumerate(np.geomspace(0.3, 12, LARGE_POOL + 6))
+        for at, speed in enumerate(np.geomspace(0.3, 12, LARGE_POOL + 3))
     ]
 
 

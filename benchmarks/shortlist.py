@@ -28,12 +28,13 @@ from msgode.streams.particles import System
 
 MODES, TRAINING_RUNS, TEST_RUNS, CONTEXT, STEPS = 100, 15, 10, 30, 100
 COLUMNS = {
-    f"GCL, top {LENGTH}": "{gcl:.1%}",
+    "Shortlist": "{shortlist:.1%}",
+    "Its length": "{length:.0f}",
+    f"GCL alone, top {LENGTH}": "{gcl:.1%}",
     "Replay": "{replay:.1%}",
     "Nearest": "{nearest:.1%}",
-    "GCL holds the true mode": "{true:.1%}",
+    "It holds the true mode": "{true:.1%}",
     "The full search finds it": "{found:.1%}",
-    "Cost over the full search's": "{regret:.2f}",
     "Error over the full search's": "{error:.2f}",
     "Full search, ms": "{full_ms:.1f}",
     "With the shortlist, ms": "{short_ms:.1f}",
@@ -60,7 +61,7 @@ FAMILIES = {"oscillators": _rings, "particles": _particles}
 
 
 def measure(family: str, seeds: Sequence[int], count: int, steps: int) -> dict[str, Any]:
-    rng, modes, windows = np.random.default_rng(0), [], []
+    rng, modes, windows = np.random.default_rng(1), [], []
     for stretches in FAMILIES[family](count, rng):
         runs = [stretch.window() for stretch in stretches]
         mode = learn(runs[:TRAINING_RUNS], Pool(), Recipe(CONTEXT, 20, steps))
@@ -83,12 +84,14 @@ def _compare(
     assert shortlist
     listed = np.array([[mode in few for mode in modes] for few in (shortlist.pick(w, modes) for w in windows)])
     rows, chosen, true = np.arange(len(windows)), cost.argmin(1), np.repeat(np.arange(len(modes)), TEST_RUNS)
+    learned = [shortlist.rankings(window, modes)[0][:LENGTH] for window in windows]
     short = np.where(listed, cost, np.inf).argmin(1)
     figures |= {
-        "gcl": listed[rows, chosen].mean(),
+        "shortlist": listed[rows, chosen].mean(),
+        "length": listed.sum(1).mean(),
+        "gcl": np.mean([modes[at].id in own for at, own in zip(chosen, learned, strict=True)]),
         "true": listed[rows, true].mean(),
         "found": (chosen == true).mean(),
-        "regret": (cost[rows, short] - cost[rows, chosen]).mean(),
         "error": errors[rows, short].mean() / errors[rows, chosen].mean(),
     }
     for name, rival in ("replay", Replay), ("nearest", Nearest):

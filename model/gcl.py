@@ -98,7 +98,7 @@ class Design:
     rate: float = 3e-4
     penalty: float = 5.0
     scale: float = 1.0
-    """Where the edges' scale starts. From a large one every edge is certain, and a slow learner may stay there."""
+    """Where the edges' scale starts."""
 
 
 class Gcl(nn.Module):
@@ -110,6 +110,8 @@ class Gcl(nn.Module):
             self.trunk = nn.Sequential(nn.Linear(design.inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
             self.likeness, self.content = nn.Linear(width, width), nn.Linear(width, width)
             self.label, self.scores = nn.Embedding(design.classes, width), nn.Linear(2 * width, design.classes)
+        # Hearing a label must count for its class from the start. Otherwise the graph can learn to tell nothing.
+        self.scores.weight.detach()[:, width:] = self.label.weight.detach() * (10 / width)
         self.log_scale = nn.Parameter(torch.tensor(design.scale).log())
         self.memory = Memory(design.slots, np.random.default_rng(seed), reserved=design.reserved)
         self._design, self._penalty, self._seed = design, GraphPenalty(), seed

@@ -18,7 +18,8 @@ from msgode.model.window import Floats, Window
 
 # A smaller pool is tried whole in about the time that a shortlist takes.
 LARGE_POOL = 48
-LENGTH = 8
+# Modes taken from each of the two rankings.
+LENGTH = 12
 SLOTS, BATCH, STEPS_PER_MODE = 4, 64, 20
 
 
@@ -36,14 +37,18 @@ def _standardised(centre: Floats, scale: Floats, summaries: Floats) -> Tensor:
     return torch.tensor(np.nan_to_num((summaries - centre) / scale).clip(-8, 8), dtype=torch.float32)
 
 
+def _labelled(summaries: Mapping[int, Tensor]) -> tuple[Tensor, Tensor]:
+    labels = np.repeat(list(summaries), [len(own) for own in summaries.values()])
+    return torch.cat(list(summaries.values())), torch.from_numpy(labels)
+
+
 def batches(summaries: Mapping[int, Tensor], new: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
     """Inputs and labels that teach the `new` highest labels. They fill a quarter of a batch; all share the rest."""
-    inputs = torch.cat(list(summaries.values()))
-    labels = np.repeat(list(summaries), [len(own) for own in summaries.values()])
-    theirs = np.flatnonzero(labels > labels.max() - new)
+    inputs, labels = _labelled(summaries)
+    theirs = np.flatnonzero(labels.numpy() > max(summaries) - new)
     for _ in range(STEPS_PER_MODE * new):
         rows = np.append(rng.choice(theirs, BATCH // 4), rng.integers(len(labels), size=BATCH - BATCH // 4))
-        yield inputs[rows], torch.from_numpy(labels[rows])
+        yield inputs[rows], labels[rows]
 
 
 class Shortlist:
@@ -71,14 +76,18 @@ class Shortlist:
         return new
 
     def pick(self, window: Window, fitting: Sequence[Mode], present: str | None = None) -> tuple[Mode, ...]:
-        """The likeliest of `fitting`, in their own order, with the `present` mode and any that it was never taught."""
+        """Of `fitting`, in their own order: the first of both rankings, the `present` mode, and any never taught."""
+        first, second = (set(ranking[LENGTH:]) for ranking in self.rankings(window, fitting))
+        return tuple(mode for mode in fitting if mode.id == present or mode.id not in first or mode.id not in second)
+
+    def rankings(self, window: Window, modes: Sequence[Mode]) -> list[list[str]]:
+        """The ids of those `modes` that it was taught, likeliest first: by GCL, and by their nearest summary."""
+        summary, (stored, labels) = self._scaled(summarise(window)[None]), self._summaries
         with torch.inference_mode():
-            chances = self._gcl.chances(self._scaled(summarise(window)[None]), *self._recalled)[0].tolist()
-        ranked = sorted(
-            (mode.id for mode in fitting if mode.id in self._labels), key=lambda id: -chances[self._labels[id]]
-        )
-        unlikely = set(ranked[LENGTH:]) - {present}
-        return tuple(mode for mode in fitting if mode.id not in unlikely)
+            chances = self._gcl.chances(summary, *self._recalled)[0]
+            nearest = torch.zeros(self._room).scatter_reduce(0, labels, 1 / torch.cdist(summary, stored)[0], "amax")
+        taught = {mode.id: self._labels[mode.id] for mode in modes if mode.id in self._labels}
+        return [sorted(taught, key=lambda id: -own[taught[id]]) for own in (chances.tolist(), nearest.tolist())]
 
     def _learn(self, new: Sequence[Mode], modes: Sequence[Mode], progress: Progress | None) -> None:
         for mode in new:
@@ -88,5 +97,6 @@ class Shortlist:
             self._gcl.learn(*batch)
             if progress:
                 progress(step, STEPS_PER_MODE * len(new))
+        self._summaries = _labelled(summaries)
         with torch.no_grad():
             self._recalled = self._gcl.recall()

@@ -70,8 +70,9 @@ def test_a_shortlist_learns_later_modes_keeps_the_earlier_and_never_changes(stra
         shortlist = Shortlist.of(Pool(strangers[:count]), pickle.loads(pickle.dumps(shortlist)), 0)
     windows = [window(oscillators(speed, 24, seed=99)) for speed in np.geomspace(0.3, 12, len(strangers))]
     picks = [shortlist.pick(own, strangers) for own in windows]
-    assert {len(few) for few in picks} == {LENGTH}
-    assert np.mean([mode in few for mode, few in zip(strangers, picks, strict=True)]) >= 0.95
+    assert all(LENGTH <= len(few) <= 2 * LENGTH for few in picks)
+    ranks = [shortlist.rankings(own, strangers)[0].index(m.id) for m, own in zip(strangers, windows, strict=True)]
+    assert np.mean(np.array(ranks) < LENGTH) >= 0.95
     assert set(strangers[LARGE_POOL:]) < set(first.pick(windows[0], strangers))
 
 

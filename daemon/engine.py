@@ -111,17 +111,19 @@ class Engine:
         if verdict.learned:
             self._admit(verdict.learned, result)
         mode = verdict.learned or self.pool.get(verdict.known or "")
-        streams = [stream for stream in waiting if mode and mode.fits(stream.past)]
+        if not mode:
+            lead.announce(kind, None, verdict.reason, verdict.errors, start)
+            return
+        streams = [stream for stream in waiting if mode.fits(stream.past)]
         if kind is EventKind.CREATED:
             for stream in streams:
                 stream.own_up(verdict.reason, verdict.errors)
-        lead.announce(kind, mode.id if mode else None, verdict.reason, verdict.errors, start)
+        lead.announce(kind, mode.id, verdict.reason, verdict.errors, start)
         for stream in streams:
             # Its own `created` event has told the lead stream already.
-            if mode and mode.id != stream.mode_id and not (kind is EventKind.CREATED and stream is lead):
+            if mode.id != stream.mode_id and not (kind is EventKind.CREATED and stream is lead):
                 stream.announce(EventKind.SWITCHED, mode.id, verdict.reason, verdict.errors)
-            if mode:
-                stream.adopt(mode)
+            stream.adopt(mode)
 
     def _admit(self, mode: Mode, result: Result) -> None:
         self.pool = self.pool.add(mode)

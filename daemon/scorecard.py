@@ -59,7 +59,7 @@ class Scorecard:
 
     def add(self, stream: str, tick: Tick, score: Score | None) -> None:
         key = stream, tick.frames.values.shape[1:]
-        variances = self._streams[key] = self._streams.pop(key, Variances())
+        variances = self._streams[key] = self._streams.pop(key) if key in self._streams else Variances()
         if len(self._streams) > MAX_STREAMS:
             self._streams.popitem(last=False)
         variances.add(tick)

@@ -12,8 +12,6 @@ import msgspec
 from tqdm import tqdm
 
 from msgode.daemon import api
-from msgode.daemon import replay as replaying
-from msgode.daemon.engine import Result
 from msgode.daemon.journal import report
 from msgode.daemon.settings import Settings
 from msgode.daemon.store import Store
@@ -23,6 +21,10 @@ from msgode.streams.transport import FileSink, paths_in
 
 
 def replay(arguments: Namespace, settings: Settings) -> None:
+    # Only a replay needs the engine, whose drift detectors take half a second to load.
+    from msgode.daemon import replay as replaying
+    from msgode.daemon.engine import Result
+
     records, store, paths = _read(arguments.file, settings), Store(settings.state_dir), paths_in(arguments.out)
     files.spare(arguments.file, *paths.values())
     if arguments.save:

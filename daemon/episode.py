@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgode.model.familiarity import at_home, motion_oddness
+from msgode.model.missing import mean_seen
 from msgode.model.mode import Mode, same_step
-from msgode.model.signature import Profile
+from msgode.model.profile import Profile, gaps_at
 from msgode.model.window import Floats, Window, join
 
 # Drift is noticed late, so the newest frames may already belong to the next regime.
@@ -56,7 +57,7 @@ class Episode:
         """Frames that no job has had, whether or not they are still held."""
         self.held = 0
         self._held: deque[Piece] = deque()
-        self._oddness = np.zeros(2)
+        self._oddness = 0.0, 0.0
         """A count and a sum, in which old pieces fade."""
 
     def add(self, piece: Piece, capacity: int) -> None:
@@ -78,7 +79,7 @@ class Episode:
         """Whether its mode has been at home in it."""
         if not self.mode:
             return False
-        gap = float(self.profile.gap(self.mode.calibration.motion)) - 2 * CHANCE / max(self.pieces, 1)
+        gap = self.profile.gap(self.mode.calibration.motion) - 2 * CHANCE / max(self.pieces, 1)
         return at_home(self._oddness[1] / (self._oddness[0] + 5), gap, SLACK)
 
     def motion_oddness(self, signature: Floats) -> float:
@@ -87,7 +88,7 @@ class Episode:
             return np.nan
         # A few runs show little of how runs differ, so the variance is taken to be larger.
         slack = 1 + 15 / self.pieces if self.start.run is None else 1.5 + 100 / self.pieces
-        return float(motion_oddness(self._profiles[0].distance(signature, slack)))
+        return motion_oddness(self._profiles[0].distance(signature, slack))
 
     @property
     def sure(self) -> int:
@@ -98,7 +99,7 @@ class Episode:
         if self.shape != other.shape or not same_step(self.step, other.step):
             return False
         chance = CHANCE * (1 / max(self.pieces, 1) + 1 / max(other.pieces, 1))
-        return self is other or float(self.profile.gap(other.profile)) <= self._gap + min(chance, 1.5)
+        return self is other or self.profile.gap(other.profile) <= self._gap + min(chance, 1.5)
 
     @property
     def _gap(self) -> float:
@@ -125,10 +126,10 @@ class Episode:
         if len(self._held) < 2 * _FEWEST_PIECES:
             return None
         pieces = list(self._held)[-_SEARCHED_PIECES:]
-        cuts, every = len(pieces) - np.unique(np.asarray(ages, int)), -(-self.shape[0] // _SEARCHED_NODES)
-        motion = Profile.around(np.stack([piece.signature[:, ::every] for piece in pieces]), cuts)
-        error = Profile.around(np.array([piece.oddness for piece in pieces]).clip(-5, 5), cuts)
-        gaps = np.fmax(motion[0].gap(motion[1]), (error[0].mean - error[1].mean) ** 2 / 2)
+        cuts, every = np.unique(len(pieces) - np.asarray(ages, int)), -(-self.shape[0] // _SEARCHED_NODES)
+        motion = gaps_at(np.array([piece.signature[:, ::every] for piece in pieces]), cuts)
+        errors = np.array([piece.oddness for piece in pieces]).clip(-5, 5)
+        gaps = np.fmax(motion, [(mean_seen(errors[:cut]) - mean_seen(errors[cut:])) ** 2 / 2 for cut in cuts.tolist()])
         chance = caution * CHANCE * (1 / cuts + 1 / (len(pieces) - cuts))
         best = int((gaps / chance).argmax())
         if gaps[best] <= self._gap + chance[best]:
@@ -166,11 +167,12 @@ class Episode:
 
     def _note(self, piece: Piece) -> None:
         if piece.oddness == piece.oddness:
-            self._oddness = 0.99 * self._oddness + (1, min(max(piece.oddness, -5), 5))
+            count, total = self._oddness
+            self._oddness = 0.99 * count + 1, 0.99 * total + min(max(piece.oddness, -5), 5)
 
     def _recount(self) -> None:
         """Describe it by the pieces that it holds, since those that were cut off belong to another regime."""
         self._profiles = deque([Profile.of(np.stack([piece.signature for piece in self._held]))], _LAG_PIECES)
-        self._oddness = np.zeros(2)
+        self._oddness = 0.0, 0.0
         for piece in self._held:
             self._note(piece)

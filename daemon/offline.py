@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from msgode.daemon.compute import one_thread, pick_device, recipe_of
+from msgode.daemon.compute import one_thread, pick_device, recipe_of, with_retry
 from msgode.daemon.forecasts import forecast_of, window_of
 from msgode.daemon.settings import Settings
+from msgode.model.choice import choose
 from msgode.model.dataset import TooLittleDataError
 from msgode.model.forecaster import Forecaster
 from msgode.model.learning import learn, next_version
 from msgode.model.mode import Mode, same_step
-from msgode.model.pool import Pool, Trial, choose
+from msgode.model.pool import Pool, Trial
 from msgode.model.training import Progress
 from msgode.model.window import Floats, Window
 from msgode.streams.framing import Tick
@@ -35,7 +37,8 @@ def learn_mode(
         raise InputError(f"the streams' steps range from {steps[0]:g} to {steps[-1]:g} s: set window.step")
     try:
         with one_thread():
-            mode = learn(runs, pool, recipe_of(settings), pick_device(settings.training.device), progress)
+            learning = partial(learn, runs, pool, recipe_of(settings), progress=progress)
+            mode = with_retry(learning, pick_device(settings.training.device))
     except TooLittleDataError as error:
         raise InputError(str(error)) from None
     trivial = min(mode.errors["last_value"], mode.errors["mean"])
@@ -96,7 +99,7 @@ def _pick(trials: Sequence[Trial | None]) -> Mode | None:
     """The best mode, unless it has 20 times its usual error and no use. One window may just hold a collision."""
     if not (choice := choose(trials)):
         return None
-    useless = choice.error > (0.7 if len(trials) == POOLED else 2) * choice.trial.last_value
+    useless = choice.error > (0.7 if len(trials) == POOLED else 2) * choice.last_value
     return None if useless and choice.excess > 3 else choice.mode
 
 

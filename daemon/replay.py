@@ -1,9 +1,10 @@
 """A recording through the daemon's own engine, repeatably: the stream waits while a mode trains."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 
-from msgode.daemon.compute import one_thread, pick_device, recipe_of
+from msgode.daemon.compute import one_thread, pick_device, recipe_of, with_retry
 from msgode.daemon.engine import Engine, Result
 from msgode.daemon.jobs import work
 from msgode.daemon.settings import Settings
@@ -28,7 +29,8 @@ def replay(
         tally.add(result)
         emit(result)
         for job in result.jobs:
-            handle(engine.settle(job, work(job, engine.pool, engine.shortlist, recipe_of(settings), device, progress)))
+            working = partial(work, job, engine.pool, engine.shortlist, recipe_of(settings), progress=progress)
+            handle(engine.settle(job, with_retry(working, device)))
 
     with one_thread():
         # About one forecast per stream at a time: enough to batch, and too little to make a new mode late.

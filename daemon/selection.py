@@ -6,8 +6,10 @@ import numpy as np
 
 from msgode.daemon.decision import LEAVE
 from msgode.daemon.stream import Stream
+from msgode.model.familiarity import Oddness
 from msgode.model.pool import Pool, Trial
 from msgode.model.shortlist import Shortlist
+from msgode.model.signature import signature
 
 # Nats per unit of the log of a mode's selection error over the best, and the most that this can add.
 ERROR_WEIGHT, MOST_PENALTY = 1.5, 4.5
@@ -32,6 +34,8 @@ def costs(trial: Trial | None) -> dict[str, float]:
     """How unusual the window is for each mode, and how far the mode is behind the best plausible forecaster."""
     if not trial:
         return {}
-    best = min(trial.errors[trial.misfit < LEAVE].min(initial=np.inf), LAST_VALUE_SLACK * trial.last_value)
+    motion, excess = signature(trial.window.values), zip(trial.modes, trial.excess.tolist(), strict=True)
+    misfit = np.array([Oddness.of(mode, own, trial.window, motion).misfit for mode, own in excess])
+    best = min(trial.errors[misfit < LEAVE].min(initial=np.inf), LAST_VALUE_SLACK * trial.last_value)
     penalty = (ERROR_WEIGHT * np.log((trial.errors + 1e-12) / (best + 1e-12))).clip(0, MOST_PENALTY)
-    return dict(zip((mode.id for mode in trial.modes), (trial.misfit + penalty).tolist(), strict=True))
+    return dict(zip((mode.id for mode in trial.modes), (misfit + penalty).tolist(), strict=True))

@@ -10,10 +10,10 @@ from msgode.daemon.decision import Decision, Move, Phase
 from msgode.daemon.episode import Episode, Moment, Piece
 from msgode.daemon.forecasts import event_of, forecast_of, window_of
 from msgode.daemon.settings import WindowSettings
-from msgode.model.familiarity import Oddness, missing
+from msgode.model.familiarity import Oddness
 from msgode.model.faults import StuckChannels
 from msgode.model.forecaster import NETWORK, Forecaster, Score
-from msgode.model.missing import observed_mean
+from msgode.model.missing import mean_seen
 from msgode.model.mode import Mode, same_step
 from msgode.model.pool import Pool, Trial
 from msgode.model.signature import signature
@@ -71,7 +71,8 @@ class Stream:
         first = not self._nodes
         if tick.restarted or tick.frames.nodes != self._nodes:
             self._nodes, self._roster = tick.frames.nodes, pool.roster(window_of(tick), self._roster)
-        tick = replace(tick, frames=tick.frames.padded(self._roster))
+        if tick.frames.nodes != self._roster:
+            tick = replace(tick, frames=tick.frames.padded(self._roster))
         window, self._room = window_of(tick), room
         reshaped = first or window.nodes != self.past.nodes or not _same_shape(window, self.past)
         if reshaped or tick.restarted:
@@ -131,7 +132,7 @@ class Stream:
         context = self._window.context
         past = self.tick.frames.values[-context:]
         if network is not None:
-            network = np.where(self._faults.stuck, np.nan, network)
+            network = self._faults.blanked(network)
         bands = self._forecaster.forecast(past, self.mode, network)
         return forecast_of(self.name, self.tick, context, self.mode, *bands)
 
@@ -167,10 +168,10 @@ class Stream:
         self._forecaster.enter(self.mode_id)
 
     def _excess(self, score: Score | None) -> Floats:
-        if not (self.mode and score and score.modes[-1] and score.modes[-1].id == self.mode.id):
+        if not (self.mode and score and score.mode and score.mode.id == self.mode.id):
             return np.empty(0)
         misses = score.misses[NETWORK, score.newest].reshape(-1, *self._faults.stuck.shape)
-        return self.mode.excess(np.where(self._faults.stuck, np.nan, misses), score.leads[score.newest])
+        return self.mode.excess(self._faults.blanked(misses), int(score.leads[score.newest.start]))
 
     def _watch(self) -> None:
         """Make a piece of the waiting frames, and give the detectors its oddness."""
@@ -178,8 +179,7 @@ class Stream:
         motion, episode = signature(self.past.values), self.episode
         watched = math.nan, math.nan
         if self.mode:
-            odd = Oddness.of(self.mode, observed_mean(excess), motion, missing(self.past))
-            watched = float(odd.error), float(odd.motion)
+            watched = Oddness.of(self.mode, mean_seen(excess), self.past, motion)
         elif episode:
             watched = math.nan, episode.motion_oddness(motion)
         self._block, broken, self._broken = [], self._broken, not self._faults.moving(len(self.past))

@@ -1,12 +1,12 @@
 """A replay's account: counts, and each forecaster's error beside the trivial ones'."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from msgode.daemon.engine import Result
-from msgode.daemon.scorecard import COVERED, FORECASTERS, ROWS, SCORED, Variances, marks
+from msgode.daemon.scorecard import COVERED, FORECASTERS, ROWS, SCORED, Marks
 from msgode.model.pool import Pool
 from msgode.model.window import Floats
 from msgode.streams.records import Event, Forecast
@@ -33,8 +33,7 @@ class Summary:
 class Tally:
     def __init__(self) -> None:
         self.records = 0
-        self._variances: dict[tuple[object, ...], Variances] = defaultdict(Variances)
-        self._marks: dict[tuple[object, ...], Floats] = defaultdict(lambda: np.zeros(1))
+        self._marks: dict[tuple[object, ...], Marks] = {}
         self._rejected: Counter[str] = Counter()
         self._events: Counter[str] = Counter()
         self._by_mode: Counter[str] = Counter()
@@ -42,9 +41,9 @@ class Tally:
     def add(self, result: Result) -> None:
         for stream, tick, score in result.ticks:
             key = stream, tick.frames.nodes, tick.frames.widths
-            self._variances[key].add(tick)
-            if score:
-                self._marks[key] = self._marks[key] + marks(score)
+            if key not in self._marks:
+                self._marks[key] = Marks(tick.frames.latest.size)
+            self._marks[key].add(tick, score)
         for output in result.outputs:
             if isinstance(output, Forecast):
                 self._by_mode[output.mode or "none"] += 1
@@ -54,7 +53,10 @@ class Tally:
                 self._rejected[output.reason.value] += 1
 
     def summary(self, pool: Pool) -> Summary:
-        sums = sum((self._variances[key].scaled(own) for key, own in self._marks.items()), np.zeros((2, ROWS)))
+        """Call it once, at the end."""
+        sums = np.zeros((2, ROWS))
+        for marks in self._marks.values():
+            marks.settle(sums)
         overall, with_mode = sums.sum(0), _means(sums[1])
         return Summary(
             _means(overall) | {"network": with_mode["network"]},

@@ -15,6 +15,8 @@ from msgode.model.window import Floats
 EMBEDDING = 8
 FREQUENCIES = 4
 OUTPUT_LAYERS = ("posterior", "velocity", "residual")
+# Small outputs make the untrained network repeat the last value, which training then only has to improve.
+_FACTORS = dict.fromkeys(OUTPUT_LAYERS, 0.05) | {"received": 0.25}
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,22 +105,28 @@ class Layer:
 Layers = Mapping[str, Layer]
 
 
-def masked_layers(backbone: Backbone, kept: Tensor, gains: Tensor, biases: Tensor) -> Layers:
-    """Cut `kept` [P, size], the frozen weights times their masks (eq. 1), into layers.
+@cache
+def _wiring(backbone: Backbone, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each connection's frozen weight, times its layer's factor, and the unit that it feeds."""
+    factors, units, first = [], [], 0
+    for name, (inputs, outputs) in backbone.layers().items():
+        factors.append(np.full(inputs * outputs, _FACTORS.get(name, 1), np.float32))
+        units.append(np.tile(np.arange(first, first + outputs), inputs))
+        first += outputs
+    weights = frozen_weights(backbone) * np.concatenate(factors)
+    return torch.from_numpy(weights).to(device), torch.from_numpy(np.concatenate(units)).to(device)
 
-    `gains` and `biases` [P, units] are the modes' dense parts.
-    """
+
+def masked(backbone: Backbone, mask: Tensor, gains: Tensor, biases: Tensor) -> Tensor:
+    """[size + units]: the frozen weights times one mode's mask (eq. 1) and gains, and then its biases."""
+    frozen, units = _wiring(backbone, mask.device)
+    return torch.cat([frozen * mask * gains.index_select(0, units), biases * 0.1])
+
+
+def layers_of(backbone: Backbone, weights: Tensor) -> Layers:
+    """Views of `weights` [P, size + units], in which each row came from `masked`."""
     shapes = backbone.layers()
-    units = [outputs for _, outputs in shapes.values()]
-    parts = zip(
-        shapes.items(),
-        torch.split(kept, [inputs * outputs for inputs, outputs in shapes.values()], dim=1),
-        torch.split(gains[:, None], units, dim=2),
-        torch.split(biases[:, None], units, dim=2),
-        strict=True,
-    )
-    # Small outputs make the untrained network repeat the last value, which training then only has to improve.
-    return {
-        name: Layer(weight.view(-1, *shape) * (gain * 0.05 if name in OUTPUT_LAYERS else gain), bias * 0.1)
-        for (name, shape), weight, gain, bias in parts
-    }
+    parts = [*shapes.values(), *((1, outputs) for _, outputs in shapes.values())]
+    pieces = weights.split_with_sizes([rows * columns for rows, columns in parts], 1)
+    views = [piece.view(-1, *shape) for piece, shape in zip(pieces, parts, strict=True)]
+    return {name: Layer(views[at], views[len(shapes) + at]) for at, name in enumerate(shapes)}

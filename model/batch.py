@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from msgode.model.kernel import Doubles4, In2, In3, kernel
 from msgode.model.window import Edges, Floats, Window, stack
 
 SAMPLES = 8
@@ -17,7 +18,7 @@ class Batch:
     values: Floats
     """[B, N, SAMPLES, F], newest first. Each channel skips its own gaps."""
     ages: Floats
-    """[B, N, SAMPLES, F]: how long ago each was observed."""
+    """[B, N, SAMPLES, F]: how long ago each was observed. Both are NaN past a channel's oldest sample."""
     leads: Floats
     """[B, N, H]: how far ahead to forecast."""
     edges: Sequence[Edges]
@@ -45,9 +46,10 @@ def ahead(pasts: Sequence[Window], horizon: int) -> Batch:
 def against(pasts: Sequence[Window], futures: Sequence[Window]) -> tuple[Batch, Floats]:
     """Ask for the moments at which each future was observed. Also returns what was seen then, [B, H, N, F]."""
     values, ages, now = _newest(pasts)
-    truth, times = stack(futures, max(map(len, futures)), align_end=False)
-    leads = np.nan_to_num(times - now[:, None, None]).transpose(0, 2, 1)
-    return _batch(pasts, values, ages, leads), np.where(np.isnan(values[:, None, :, 0]), np.nan, truth)
+    truth, times = stack(futures)
+    leads = np.fmax(times - now[:, None, None], 0).transpose(0, 2, 1)
+    np.copyto(truth, np.nan, where=np.isnan(values[:, None, :, 0]))
+    return _batch(pasts, values, ages, leads), truth
 
 
 def halves(windows: Sequence[Window]) -> tuple[Batch, Floats]:
@@ -60,10 +62,26 @@ def _batch(pasts: Sequence[Window], values: Floats, ages: Floats, leads: Floats)
 
 
 def _newest(pasts: Sequence[Window]) -> tuple[Floats, Floats, Floats]:
-    pasts = [past if np.isnan(past.values[-SAMPLES:]).any() else past[-SAMPLES:] for past in pasts]
-    values, times = stack(pasts, max(SAMPLES, *map(len, pasts)), align_end=True)
-    now = np.fmax.reduce(times, axis=(1, 2))
-    values = values[:, ::-1].transpose(0, 2, 1, 3)
-    ages = (now[:, None, None] - times)[:, ::-1].transpose(0, 2, 1)[..., None]
-    order = np.argsort(np.isnan(values), axis=2, kind="stable")[:, :, :SAMPLES]
-    return np.take_along_axis(values, order, 2), np.take_along_axis(ages, order, 2), now
+    shape = len(pasts), max(len(past.nodes) for past in pasts), SAMPLES, pasts[0].features
+    values, ages = np.full((2, *shape), np.nan)
+    now = [_gather(past.values, past.times, values, ages, row) for row, past in enumerate(pasts)]
+    return values, ages, np.array(now)
+
+
+@kernel
+def _gather(frames: In3, times: In2, values: Doubles4, ages: Doubles4, row: int) -> float:
+    """Fill one row of a batch from a window. Returns the time of its newest observation."""
+    now, frame = -np.inf, len(frames)
+    while frame and now == -np.inf:
+        frame -= 1
+        for time in times[frame]:
+            now = time if time > now else now
+    for node, feature in np.ndindex(frames.shape[1], frames.shape[2]):
+        sample, frame = 0, len(frames)
+        while frame and sample < SAMPLES:
+            frame -= 1
+            value = frames[frame, node, feature]
+            if value == value:
+                values[row, node, sample, feature], ages[row, node, sample, feature] = value, now - times[frame, node]
+                sample += 1
+    return now if now > -np.inf else np.nan

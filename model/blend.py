@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from msgode.model.window import Floats
+from msgode.model.kernel import Doubles2, Doubles3, In3, InInts, kernel
+from msgode.model.window import Floats, Ints
 
 MEMORY_FRAMES = 200
 # How far each channel's weight leans on the errors of the whole stream.
@@ -23,38 +24,52 @@ class Blend:
         self._newest = np.zeros((2, pairs, channels))
         self._trusted: Floats | None = None
 
-    def observe(self, first: Floats, second: Floats, frames: int) -> None:
-        """Take both forecasters' errors [pairs, scored, C] over `frames` new frames, with 0 where nothing was seen."""
-        apart = first - second
-        own, gain, spread = (np.einsum("psc,psc->pc", *two) for two in ((first, first), (first, apart), (apart, apart)))
-        size = np.minimum(own, own - 2 * gain + spread).clip(min=0)
-        rate = min(frames / MEMORY_FRAMES, 1)
-        self._level = np.where(
-            self._level > 0, self._level + rate * (np.minimum(size, 10 * self._level) - self._level), size
-        )
-        # Dividing by part of the update's own size bounds what one spike can do.
-        norm = np.maximum(self._level + size / 10, spread / 1e3) + 1e-300
-        self._newest = rate * np.stack([gain, spread]) / norm
-        self._sums = (1 - rate) * self._sums + self._newest
-        self._share()
+    def observe(self, misses: Floats, pairs: Ints, frames: int) -> None:
+        """Take the errors [forecasters, scored, C] over `frames` new frames. `pairs` lists their rows, two by two."""
+        _observe(misses, pairs, min(frames / MEMORY_FRAMES, 1.0), self._level, self._newest, self._sums)
+        _share(self._sums, self.shares)
 
     def doubt(self, *, jolted: bool) -> None:
         """Go by the newest errors alone, until `trust`. After a jolt that spoiled every forecast, not even by those."""
         if self._trusted is None:
             self._trusted = self._sums - self._newest
         self._sums = self._newest * (not jolted)
-        self._share()
+        _share(self._sums, self.shares)
 
     def trust(self) -> None:
         """Go back to the errors from before the doubt."""
         if self._trusted is not None:
             self._sums, self._trusted = self._trusted, None
-            self._share()
+            _share(self._sums, self.shares)
 
-    def _share(self) -> None:
-        gain, spread = self._sums + POOLING * self._sums.mean(2, keepdims=True)
-        self.shares = (gain / (spread + 1e-12)).clip(0, 1)
 
-    def mix(self, pair: int, first: Floats, second: Floats) -> Floats:
-        """Written about the first forecast, so that a constant stays exactly constant."""
-        return np.asarray(first + (second - first) * self.shares[pair])
+@kernel
+def _observe(misses: In3, pairs: InInts, rate: float, levels: Doubles2, newest: Doubles3, sums: Doubles3) -> None:
+    for pair in range(len(levels)):
+        for channel in range(misses.shape[2]):
+            own = gain = spread = 0.0
+            for row in range(misses.shape[1]):
+                first, second = misses[pairs[2 * pair], row, channel], misses[pairs[2 * pair + 1], row, channel]
+                apart = first - second
+                if apart == apart:
+                    own, gain, spread = own + first * first, gain + first * apart, spread + apart * apart
+            size, level = max(min(own, own - 2 * gain + spread), 0.0), levels[pair, channel]
+            level = levels[pair, channel] = level + rate * (min(size, 10 * level) - level) if level > 0 else size
+            # Dividing by part of the update's own size bounds what one spike can do.
+            norm = max(level + size / 10, spread / 1e3) + 1e-300
+            newest[0, pair, channel], newest[1, pair, channel] = rate * gain / norm, rate * spread / norm
+            for part in range(2):
+                sums[part, pair, channel] = (1 - rate) * sums[part, pair, channel] + newest[part, pair, channel]
+
+
+@kernel
+def _share(sums: Doubles3, shares: Doubles2) -> None:
+    pairs, channels = shares.shape
+    for pair in range(pairs):
+        gain = spread = 0.0
+        for channel in range(channels):
+            gain += POOLING * sums[0, pair, channel] / channels
+            spread += POOLING * sums[1, pair, channel] / channels
+        for channel in range(channels):
+            share = (sums[0, pair, channel] + gain) / (sums[1, pair, channel] + spread + 1e-12)
+            shares[pair, channel] = min(max(share, 0.0), 1.0)

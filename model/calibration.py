@@ -6,7 +6,8 @@ import numpy as np
 
 from msgode.model.missing import observed_mean
 from msgode.model.mode import Calibration, Description, Mode
-from msgode.model.signature import FIGURES, Profile
+from msgode.model.profile import Profile
+from msgode.model.signature import FIGURES
 from msgode.model.window import Floats
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from msgode.model.window import Floats, Ints, Window
 HELD_OUT = 0.2
 MAX_KINDS = 4
 SHORTEST_RUN = 4
+LEADS = 25
 
 
 class TooLittleDataError(ValueError):
@@ -116,11 +116,21 @@ def spread_over(length: int, count: int) -> Ints:
 
 
 def _thinned(past: Window, rng: np.random.Generator) -> Window:
-    lost = (rng.random(past.times.shape) < rng.uniform(0.1, 0.6))[..., None]
+    lost = rng.random(past.times.shape) < 0.1 + 0.5 * rng.random()
     # Links that were only assumed must not be leaned on, or one dead sensor would spoil the others' forecasts.
     if past.edges[-1] is None and rng.random() < 0.5:
-        lost = (rng.random((len(past.nodes), 1)) < 0.2) | (rng.random(past.values.shape[1:]) < 0.1)
-    return replace(past, values=np.where(lost, np.nan, past.values))
+        dead = (rng.random((len(past.nodes), 1)) < 0.2) | (rng.random(past.values.shape[1:]) < 0.1)
+        lost = np.broadcast_to(dead, past.values.shape)
+    values = past.values.copy()
+    values[lost] = np.nan
+    return Window(values, past.times, past.edges, past.nodes, past.step)
+
+
+def skimmed(probes: Sequence[Probe], rng: np.random.Generator) -> list[Probe]:
+    """With at most LEADS frames of each future, evenly spaced from a random start. Neighbours would teach the same."""
+    stride = -(-max(len(probe.future) for probe in probes) // LEADS)
+    starts = rng.integers(stride, size=len(probes)).tolist()
+    return [Probe(p.past, p.future[at % len(p.future) :: stride]) for p, at in zip(probes, starts, strict=True)]
 
 
 def questions(probes: Sequence[Probe]) -> tuple[Batch, Floats]:

@@ -43,7 +43,7 @@ class Autoregressions:
 
     def __init__(self, ridges: Sequence[Ridge], channels: int, horizon: int, delay: int) -> None:
         self.ridges = ridges
-        self._horizon, self._hop, self._delay = horizon, min(horizon, HOP), delay
+        self._hop, self._delay = min(horizon, HOP), delay
         self._origin = np.full(channels, np.nan)
         """Each channel's first typical value. Sums of products about it keep their precision."""
         self._range = np.zeros(channels)
@@ -58,7 +58,8 @@ class Autoregressions:
         Unless it `matters`, the last ridge is seldom solved.
         """
         self._patience = REFIT_FRAMES * (1 if matters else 4)
-        self._unfitted.append(frames)
+        # A view would keep its whole context alive.
+        self._unfitted.append(frames.copy())
         self._waiting += len(frames)
         # Often at first, when each example changes the solution.
         unfitted = self._waiting - self._delay - (LAGS + self._hop - 1)
@@ -71,22 +72,10 @@ class Autoregressions:
             self._fit(spoiled)
         self._unfitted, self._waiting = [], 0
 
-    def forecast(self, past: Floats) -> Floats:
-        """[1 + ridges, H, C] from `past` [T, C], the last value first. NaN for a channel that `past` lacks."""
-        recent = past[-LAGS:]
-        if np.isnan(recent).any():
-            recent = interpolate(past)[-LAGS:]
-        if len(recent) < LAGS:
-            recent = np.pad(recent, [(LAGS - len(recent), 0), (0, 0)], "edge")
-        forecasts = np.empty((1 + len(self.ridges), self._horizon, past.shape[1]))
-        shifted = np.where(np.isnan(recent + self._origin), 0, recent - self._origin)
-        forecasts[0] = recent[-1]
-        for row, ridge in enumerate(self.ridges, 1):
-            path = shifted
-            while len(path) < LAGS + self._horizon:
-                path = np.concatenate([path, ridge.forecast(path)])
-            forecasts[row] = path[LAGS : LAGS + self._horizon] + (recent[-1] - shifted[-1])
-        return forecasts
+    def forecast(self, recent: Floats, out: Floats) -> None:
+        """Fill `out` [ridges, H, C] from the `recent` frames [LAGS, C], in which a channel is whole or all NaN."""
+        for row, ridge in enumerate(self.ridges):
+            ridge.forecast(recent, self._origin, out[row])
 
     def _fit(self, delay: int) -> None:
         raw = np.concatenate(self._unfitted)
@@ -97,7 +86,8 @@ class Autoregressions:
         # One wild reading would otherwise dominate the sums for months.
         self._range = np.fmax(high - low, 0.98 * self._range)
         reach = 10 * np.where(self._range > 0, self._range, np.maximum(np.abs(middle), 1))
-        frames = np.nan_to_num(frames.clip(middle - reach, middle + reach) - self._origin)
+        frames = frames.clip(middle - reach, middle + reach) - self._origin
+        frames[np.isnan(frames)] = 0
         for ridge in self.ridges:
             ridge.add(frames, self._patience if ridge is self.ridges[-1] else 1)
         overlap = LAGS + self._hop - 1

@@ -1,11 +1,12 @@
 """How far a window lies from what a mode is used to: in the mode's error there, and in how the stream moves."""
 
-from dataclasses import dataclass
+import math
+from typing import NamedTuple
 
 import numpy as np
 
+from msgode.model.kernel import In3, kernel
 from msgode.model.mode import Mode
-from msgode.model.signature import FIGURES, signature
 from msgode.model.window import Floats, Window
 
 # The log of the error is taken to vary within these bounds, whatever the few held-out windows did.
@@ -17,28 +18,25 @@ EXCUSED = 5.0
 _RECENT_FRAMES = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Oddness:
+class Oddness(NamedTuple):
     """Two distances, in standard deviations. Both are about 0 in the mode's own regime."""
 
-    error: Floats
-    """Negative where the mode does better than usual, as a wild mode does in any calm regime."""
-    motion: Floats
+    error: float
+    """Negative where the mode does better than usual, as a wild mode does in any calm regime. NaN if unknown."""
+    motion: float
 
     @staticmethod
-    def of(mode: Mode, excess: Floats, signatures: Floats, missing: Floats) -> "Oddness":
-        """From the mean `excess` errors [...], `signatures` [..., 4, N, F] and `missing` channels [..., N, F]."""
-        calibration = mode.calibration
-        error = excess / spread(mode)
-        seen = calibration.motion.count[0]
-        lost = (missing * (seen > 0.9 * seen.max())).any((-2, -1))
-        error = np.where(lost, error - error.clip(0, EXCUSED), error)
-        return Oddness(error, motion_oddness(calibration.motion.distance(signatures)))
+    def of(mode: Mode, excess: float, window: Window, signature: Floats) -> "Oddness":
+        """From the mode's mean `excess` error on a window, and that window's signature."""
+        usual, error = mode.calibration.motion, excess / spread(mode)
+        if error > 0 and _lost_sensor(window.values, usual.count):
+            error = max(error - EXCUSED, 0)
+        return Oddness(error, motion_oddness(usual.distance(signature)))
 
     @property
-    def misfit(self) -> Floats:
+    def misfit(self) -> float:
         """How much less likely than the mode's most usual window, in nats."""
-        return np.asarray((np.nan_to_num(self.error) ** 2 + self.motion.clip(min=0) ** 2) / 2)
+        return ((0 if math.isnan(self.error) else self.error) ** 2 + max(self.motion, 0) ** 2) / 2
 
 
 def spread(mode: Mode) -> float:
@@ -50,20 +48,20 @@ def at_home(error: float, gap: float, slack: float = 1.0) -> bool:
     return abs(error) < slack and gap < 0.8 * slack
 
 
-def motion_oddness(distance: Floats) -> Floats:
-    return np.asarray((distance - USUAL_DISTANCE) / DISTANCE_SPREAD)
+def motion_oddness(distance: float) -> float:
+    return (distance - USUAL_DISTANCE) / DISTANCE_SPREAD
 
 
-def missing(window: Window) -> Floats:
-    """[N, F]: 1 for each channel that has lately been silent."""
-    return np.asarray(np.isnan(window.values[-_RECENT_FRAMES:]).all(0), float)
-
-
-def traits(windows: list[Window]) -> tuple[Floats, Floats]:
-    """The signatures and the missing channels of `windows`, padded to the most nodes of any."""
-    shape = max(len(window.nodes) for window in windows), windows[0].features
-    signatures, silent = np.full((len(windows), FIGURES, *shape), np.nan), np.zeros((len(windows), *shape))
-    for row, window in enumerate(windows):
-        nodes = len(window.nodes)
-        signatures[row, :, :nodes], silent[row, :nodes] = signature(window.values), missing(window)
-    return signatures, silent
+@kernel
+def _lost_sensor(values: In3, counts: In3) -> bool:
+    """Whether a channel has lately been silent that, by a profile's `counts`, is among those most often seen."""
+    most = 0.0
+    for count in counts[0].flat:
+        most = max(most, count)
+    for node, feature in np.ndindex(values.shape[1], values.shape[2]):
+        silent = counts[0, min(node, counts.shape[1] - 1), feature] > 0.9 * most
+        for value in values[-_RECENT_FRAMES:, node, feature]:
+            silent = silent and value != value
+        if silent:
+            return True
+    return False

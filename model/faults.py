@@ -1,10 +1,12 @@
 """Readings that say more about a sensor than about the system. They are hidden from the network and the decision."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from msgode.model.kernel import Doubles1, Doubles2, Flags, In2, kernel
 from msgode.model.missing import interpolate
 from msgode.model.window import Floats, Window
 
@@ -22,42 +24,61 @@ class StuckChannels:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.stuck: NDArray[np.bool_] = np.zeros(shape, bool)
-        self._last: Floats = np.full(shape, np.nan)
-        self._moves, self._rests, self._still = np.zeros((3, *shape))
+        self.any = False
+        self._last = np.full(self.stuck.size, np.nan)
+        self._counts = np.zeros((3, self.stuck.size))
+        """Frames in which each channel moved, in which it rested between moves, and since it last moved."""
+        self._calm = np.inf
+        """Frames since any channel moved."""
 
     def observe(self, frames: Floats, *, restarted: bool) -> None:
         """Take the new frames [T, N, F]."""
-        if restarted:
-            # What moved in one run may be constant in the next. A stuck channel keeps its value through the break.
-            self._moves[frames[0] != self._last] = self._rests[frames[0] != self._last] = 0
-        if not self._still.any() and (np.abs(np.diff(frames, axis=0, prepend=self._last[None])) > 0).all():
-            self._moves, self._last = self._moves + len(frames), frames[-1]
-            return
-        for frame in frames:
-            seen = frame == frame
-            moved = seen & (frame != self._last)
-            if (woken := moved & (self._still > 0)).any():
-                self._rests += np.where(woken & ~self._suspects(), self._still, 0)
-            self._moves += moved
-            self._still = np.where(moved, 0, self._still + seen)
-            self._last = np.where(seen, frame, self._last)
-        suspects = self._suspects()
-        self.stuck = suspects & (suspects.sum() <= ((self._still < len(frames)) & (self._moves > 1)).sum())
+        frames = frames.reshape(len(frames), -1)
+        self.any, self._calm = _observe(frames, restarted, self._last, self._counts, self.stuck.reshape(-1))
 
     def moving(self, frames: int) -> bool:
         """Whether any channel has changed in the last `frames`."""
-        return bool(((self._still < frames - 1) & (self._moves > 1)).any())
+        return self._calm < frames - 1
 
     def hidden(self, window: Window) -> Window:
         """`window`, which ends with the newest frame, without the stuck readings."""
-        if not self.stuck.any():
+        if not self.any:
             return window
-        ages = np.arange(len(window))[::-1, None, None]
-        return replace(window, values=np.where(self.stuck & (ages < self._still), np.nan, window.values))
+        ages, still = np.arange(len(window))[::-1, None, None], self._counts[2].reshape(self.stuck.shape)
+        return replace(window, values=np.where(self.stuck & (ages < still), np.nan, window.values))
 
-    def _suspects(self) -> NDArray[np.bool_]:
-        surprise = np.log1p(np.minimum(self._moves / (self._rests + 1), 100))
-        return np.asarray((self._moves >= LIVELY_MOVES) & (self._still * surprise > UNLIKELY))
+    def blanked(self, values: Floats) -> Floats:
+        """`values` [..., N, F] without the stuck channels."""
+        return np.where(self.stuck, np.nan, values) if self.any else values
+
+
+@kernel
+def _suspect(moves: float, rests: float, still: float) -> bool:
+    return still > 0 and moves >= LIVELY_MOVES and still * math.log1p(min(moves / (rests + 1), 100)) > UNLIKELY
+
+
+@kernel
+def _observe(frames: In2, restarted: bool, last: Doubles1, counts: Doubles2, stuck: Flags) -> tuple[bool, float]:
+    suspects, lively, calm = 0, 0, np.inf
+    for channel in range(len(last)):
+        moves, rests, still = counts[0, channel], counts[1, channel], counts[2, channel]
+        # What moved in one run may be constant in the next. A stuck channel keeps its value through the break.
+        if restarted and frames[0, channel] != last[channel]:
+            moves = rests = 0.0
+        for value in frames[:, channel]:
+            if value == last[channel]:
+                still += 1
+            elif value == value:
+                rests += 0.0 if _suspect(moves, rests, still) else still
+                moves, still, last[channel] = moves + 1, 0.0, value
+        counts[0, channel], counts[1, channel], counts[2, channel] = moves, rests, still
+        stuck[channel] = _suspect(moves, rests, still)
+        suspects += stuck[channel]
+        if moves > 1:
+            lively, calm = lively + (still < len(frames)), min(calm, still)
+    if suspects > lively:
+        stuck.fill(False)
+    return 0 < suspects <= lively, calm
 
 
 def despiked(run: Window) -> Window:

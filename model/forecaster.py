@@ -2,17 +2,23 @@
 
 from collections import OrderedDict, deque
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from msgode.model.blend import Blend
-from msgode.model.fallback import PARTNER_DELAY, Autoregressions, fallback, partner
+from msgode.model.fallback import LAGS, PARTNER_DELAY, Autoregressions, fallback, partner
 from msgode.model.intervals import Intervals
+from msgode.model.kernel import Doubles2, Doubles3, In2, kernel
+from msgode.model.missing import bridged
 from msgode.model.mode import Mode
 from msgode.model.window import Floats, Ints
 
 # Rows of a forecast's table. The last four are blends, each of the one before with one more forecaster.
 LAST_VALUE, OWN, JOINT, PARTNER, NETWORK, SIMPLE, LINEAR, PARTNERED, FORECAST = range(9)
+_STREAM_PAIRS = np.array([LAST_VALUE, OWN, SIMPLE, JOINT])
+_REGIME_PAIRS = np.array([LINEAR, PARTNER, PARTNERED, NETWORK])
 MAX_REGIMES = 16
 # With fewer examples, a partner would win its share by luck.
 PARTNER_EXAMPLES = 250
@@ -20,8 +26,7 @@ PARTNER_EXAMPLES = 250
 TRUSTED_REACH = 10.0
 
 
-@dataclass(frozen=True, slots=True)
-class Score:
+class Score(NamedTuple):
     """Errors of earlier forecasts on the frames that just arrived."""
 
     leads: Ints
@@ -30,10 +35,12 @@ class Score:
     """[rows, S, C]. Without a mode, the NETWORK row repeats the FORECAST row."""
     margins: Floats
     """[S, C]"""
-    modes: tuple[Mode | None, ...]
-    """[S]: whose forecast each was."""
+    served: NDArray[np.bool_]
+    """[S]: whether each was forecast with a mode."""
     newest: slice
     """The part of S that scores the latest forecast."""
+    mode: Mode | None
+    """That forecast's."""
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +64,7 @@ class _Outstanding:
 class Forecaster:
     def __init__(self, nodes: int, features: int, horizon: int) -> None:
         self._shape, self._horizon, self._channels = (nodes, features), horizon, nodes * features
+        self._leads = np.arange(horizon)
         self._fallback = fallback(nodes, features, horizon)
         self._blend = Blend(2, self._channels)
         self._regime = _Regime(Blend(2, self._channels), Intervals(horizon, self._channels))
@@ -105,54 +113,53 @@ class Forecaster:
         self._scored = bool(self._outstanding)
         if not self._scored:
             return None
-        tables, truths, leads, modes, own = [], [], [], [], []
-        for made in self._outstanding:
-            count = min(len(frames), self._horizon - made.scored)
-            tables.append(made.table[:, made.scored : made.scored + count])
-            truths.append(frames[:count])
-            leads.append(np.arange(made.scored, made.scored + count))
-            modes += [made.mode] * count
-            own += [made.regime is self._regime] * count
-            made.scored += count
+        counts = [min(len(frames), self._horizon - made.scored) for made in self._outstanding]
+        total = sum(counts)
+        table, leads, served = (
+            np.empty((FORECAST + 2, total, self._channels)),
+            np.empty(total, int),
+            np.empty(total, bool),
+        )
+        start, since = 0, None
+        for made, count in zip(self._outstanding, counts, strict=True):
+            _miss(made.table, made.scored, frames[:count], table, start)
+            leads[start : start + count] = self._leads[made.scored : made.scored + count]
+            served[start : start + count] = made.mode is not None
+            if since is None and made.regime is self._regime:
+                since = start
+            made.scored, start = made.scored + count, start + count
+        score = Score(leads, table[:-1], table[-1], served, slice(-count, None), made.mode)
         while self._outstanding and self._outstanding[0].scored >= self._horizon:
             self._outstanding.popleft()
-        table = np.concatenate(tables, 1)
-        misses = table[:-1] - np.concatenate(truths)
-        score = Score(np.concatenate(leads), misses, table[-1], tuple(modes), slice(-count, None))
 
-        seen = np.where(misses == misses, misses, 0)
-        self._blend.observe(seen[[LAST_VALUE, SIMPLE]], seen[[OWN, JOINT]], len(frames))
-        if any(own):
-            since = slice(own.index(True), None)
-            self._regime.blend.observe(seen[[LINEAR, PARTNERED], since], seen[[PARTNER, NETWORK], since], len(frames))
-            self._regime.intervals.observe(score.leads[since], misses[FORECAST, since], table[-1, since], len(frames))
+        self._blend.observe(table, _STREAM_PAIRS, len(frames))
+        if since is not None:
+            self._regime.blend.observe(table[:, since:], _REGIME_PAIRS, len(frames))
+            self._regime.intervals.observe(leads[since:], table[FORECAST, since:], table[-1, since:], len(frames))
         return score
 
     def forecast(self, past: Floats, mode: Mode | None, network: Floats | None) -> tuple[Floats, Floats]:
         """The mean and the interval's half-width, [H, N, F] each, given `past` [T, N, F] and `mode`'s forecast."""
         past, regime = past.reshape(len(past), -1), self._regime
-        table = np.empty((FORECAST + 2, self._horizon, self._channels))
-        table[:PARTNER] = self._fallback.forecast(past)
-        table[SIMPLE] = self._blend.mix(0, table[LAST_VALUE], table[OWN])
-        table[PARTNER] = table[LINEAR] = self._blend.mix(1, table[SIMPLE], table[JOINT])
+        table, recent = np.empty((FORECAST + 2, self._horizon, self._channels)), bridged(past, LAGS)
+        table[LAST_VALUE] = recent[-1]
+        self._fallback.forecast(recent, table[OWN:PARTNER])
+        partnered = served = trusted = False
         if regime.partner and regime.partner.examples >= PARTNER_EXAMPLES:
-            table[PARTNER] = regime.partner.forecast(past)[1]
-        table[NETWORK] = table[FORECAST] = table[PARTNERED] = regime.blend.mix(0, table[LINEAR], table[PARTNER])
+            regime.partner.forecast(recent, table[PARTNER:NETWORK])
+            partnered = True
         if mode and network is not None:
-            network = network.reshape(self._horizon, -1)
-            # The network gives nothing for a channel that was hidden from it.
-            table[NETWORK] = np.where(network == network, network, table[LAST_VALUE])
-            if mode.scaler.reach(table[LAST_VALUE, 0].reshape(self._shape)) < TRUSTED_REACH:
-                table[FORECAST] = regime.blend.mix(1, table[PARTNERED], table[NETWORK])
-        table[-1] = regime.intervals.margin(past)
+            table[NETWORK].reshape(network.shape)[:] = network
+            served, trusted = True, mode.scaler.reach(recent[-1].reshape(self._shape)) < TRUSTED_REACH
+        _mix(table, self._blend.shares, regime.blend.shares, partnered, served, trusted)
+        regime.intervals.margin(past, table[-1])
         self._outstanding.append(_Outstanding(table, mode, regime))
         return table[FORECAST].reshape(-1, *self._shape), table[-1].reshape(-1, *self._shape)
 
     def _learn(self, frames: Floats, room: int, *, sure: bool) -> None:
         """A partner is worth its time and memory only where a linear model across channels is of use."""
         regime = self._regime
-        joint, (partnered, network) = self._blend.shares[1], regime.blend.shares
-        matters = bool((np.maximum(joint, partnered) * (1 - network)).mean() > 0.15)
+        matters = _joint_share(self._blend.shares, regime.blend.shares) > 0.15
         self._fallback.observe(frames, matters=matters)
         places = room // self._fallback.ridges[-1].size_bytes
         if matters and places and not regime.partner:
@@ -161,3 +168,39 @@ class Forecaster:
             evicted.partner = None
         if regime.partner:
             regime.partner.observe(frames, matters=matters, sure=sure)
+
+
+@kernel
+def _mix(table: Doubles3, stream: Doubles2, regime: Doubles2, partnered: bool, served: bool, trusted: bool) -> None:
+    """Fill in the blends, by the shares. Each is written about its first part, so that a constant stays constant."""
+    for lead in range(table.shape[1]):
+        for channel in range(table.shape[2]):
+            cell = table[:, lead, channel]
+            last = cell[LAST_VALUE]
+            simple = cell[SIMPLE] = last + (cell[OWN] - last) * stream[0, channel]
+            linear = cell[LINEAR] = simple + (cell[JOINT] - simple) * stream[1, channel]
+            partner = cell[PARTNER] = cell[PARTNER] if partnered else linear
+            blend = cell[PARTNERED] = linear + (partner - linear) * regime[0, channel]
+            network = cell[NETWORK] if served else blend
+            # The network gives nothing for a channel that was hidden from it.
+            network = cell[NETWORK] = network if network == network else last
+            cell[FORECAST] = blend + (network - blend) * regime[1, channel] if trusted else blend
+
+
+@kernel
+def _miss(table: Doubles3, lead: int, frames: In2, out: Doubles3, start: int) -> None:
+    """From `start` on, give `out` the errors of `table` on the `frames` from `lead` on, and their margins."""
+    for row in range(FORECAST + 2):
+        for frame in range(len(frames)):
+            for channel in range(table.shape[2]):
+                truth = frames[frame, channel] if row <= FORECAST else 0.0
+                out[row, start + frame, channel] = table[row, lead + frame, channel] - truth
+
+
+@kernel
+def _joint_share(stream: Doubles2, regime: Doubles2) -> float:
+    """About how much of the forecast comes from a linear model across channels."""
+    total = 0.0
+    for channel in range(stream.shape[1]):
+        total += max(stream[1, channel], regime[0, channel]) * (1 - regime[1, channel])
+    return total / len(stream[1])

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from statistics import fmean
 
+from msgode.model.choice import choose
 from msgode.model.dataset import questions
 from msgode.model.missing import observed_mean
 from msgode.model.mode import Mode
-from msgode.model.pool import Pool, choose
+from msgode.model.pool import Pool
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,52 +1,154 @@
 """The two ways in which nodes hear from their neighbours, for small, sparse and crowded graphs.
 
+Each kind of graph is a tuple of tensors with two methods:
+
+- `messages(heard, said)` sums relu(heard_i + said_j) over each node's incoming edges, by kind. It takes
+  [P, B, N, kinds, M] and gives [P, rows, M].
+- `attend(query, key, value, scale)` lets each sample [P, B, N, K, D] attend to its own node's samples and to its
+  neighbours' (eq. 2 and 5). Of a neighbour's, the k-th newest sees only the k-th newest, so an edge costs K products
+  and not K squared.
+
 A sender that was never observed in the window sends nothing.
 """
 
 import warnings
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import permutations
-from typing import Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
-from msgode.model.window import Edges, Ints
+from msgode.model.kernel import In2, In3, Singles4, kernel
+from msgode.model.missing import observed_mean
+from msgode.model.window import Edges, Floats, Ints
 
 DENSE_NODES = 12
 PAIRWISE_NODES = 24
-ATTENTION_WINDOW = 8.0
+# In frames. Just short of a whole number, so that the rounding of times never decides.
+ATTENTION_WINDOW = 7.99
 _SILENT = -1e4
 
 
-class Graph(Protocol):
+class DenseGraph(NamedTuple):
+    """All pairs at once, which is quickest for a few nodes."""
+
+    links: Tensor
+    """[B, targets, sources, kinds, 1]"""
+    bias: Tensor
+    """[B, N K, N K]"""
+
+    @staticmethod
+    def of(edges: Sequence[Edges], kinds: tuple[str, ...], ages: Floats) -> "DenseGraph":
+        links = np.array([_matrix(own, kinds, ages.shape[1]) for own in edges])
+        links *= ~np.isnan(ages[:, None, :, :1])
+        return DenseGraph(torch.from_numpy(links[..., None]), torch.from_numpy(_dense_bias(links, ages)))
+
     def messages(self, heard: Tensor, said: Tensor) -> Tensor:
-        """Sum relu(heard_i + said_j) over each node's incoming edges, by kind: [P, B, N, kinds, M] to [P, B, N, M]."""
+        pairs = (heard.unsqueeze(3) + said.unsqueeze(2)).relu_() * self.links
+        return pairs.view(pairs.shape[0], -1, pairs.shape[3] * pairs.shape[4], pairs.shape[5]).sum(2)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
-        """Let each sample [P, B, N, K, D] attend to its own node's samples and to its neighbours' (eq. 2 and 5).
-
-        Of a neighbour's, the k-th newest sees only the k-th newest, so an edge costs K products and not K squared.
-        `ages` [B, N, K] is in frames, and NaN for a sample that does not exist.
-        """
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        return _attention(query.flatten(2, 3), key.flatten(2, 3), value.flatten(2, 3), self.bias, scale).view_as(query)
 
 
-def build_graph(edges: Sequence[Edges], kinds: tuple[str, ...], present: Tensor) -> Graph:
-    """The graph of a batch, given each window's edges and which nodes [B, N] it observed."""
-    nodes = present.shape[1]
+class SparseGraph(NamedTuple):
+    """One row per edge, so the cost is linear in the edges."""
+
+    edges: Tensor
+    """[3, E]: the rows of `heard` and `said`, counted over nodes and kinds, and the target's own row."""
+    pairs: Tensor
+    """[2, linked pairs]: sources and targets, whatever the kinds."""
+    own_bias: Tensor
+    """[rows, K, K]"""
+    pair_bias: Tensor
+    """[linked pairs, K]"""
+
+    @staticmethod
+    def of(edges: Sequence[Edges], kinds: tuple[str, ...], ages: Floats) -> "SparseGraph":
+        nodes, ages = ages.shape[1], ages.reshape(-1, ages.shape[2])
+        tables = [_kept_table(own, kinds, nodes) + np.array([row, row, 0]) * nodes for row, own in enumerate(edges)]
+        table = np.concatenate(tables)
+        source, target, kind = table[~np.isnan(ages[table[:, 0], 0])].T
+        rows = np.stack([target * len(kinds) + kind, source * len(kinds) + kind, target])
+        pairs = torch.from_numpy(np.stack([source, target])[:, source != target])
+        pairs = _geometric().coalesce(pairs, num_nodes=len(ages))
+        senders, receivers = (ages[own].reshape(-1, 1) for own in pairs.numpy())
+        biases = _nearness(ages, ages), _nearness(receivers, senders).reshape(-1, ages.shape[1])
+        return SparseGraph(torch.from_numpy(rows), pairs, *map(torch.from_numpy, biases))
+
+    def messages(self, heard: Tensor, said: Tensor) -> Tensor:
+        # Rows are gathered and summed several times as fast along the first axis.
+        heard, said = (own.flatten(1, 3).transpose(0, 1).contiguous() for own in (heard, said))
+        pairs = (heard.index_select(0, self.edges[0]) + said.index_select(0, self.edges[1])).relu_()
+        summed: Tensor = _geometric().scatter(pairs.flatten(1), self.edges[2], dim_size=len(self.own_bias))
+        return summed.view(-1, *pairs.shape[1:]).transpose(0, 1)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        (source, target), shape, scatter = self.pairs, query.shape, _geometric().scatter
+        query, key, value = (own.flatten(1, 2).transpose(0, 1).contiguous() for own in (query * scale, key, value))
+        own = query @ key.mT + self.own_bias[:, None]
+        others = (query.index_select(0, target) * key.index_select(0, source)).sum(-1) + self.pair_bias[:, None]
+        # One softmax over both sets of scores. Any shift would do, if it is never far below the highest score.
+        peak = own.detach().amax(-1)
+        peak = peak + scatter(others.detach() - peak.index_select(0, target), target, 0, len(own), "max").relu()
+        own, others = (own - peak[..., None]).exp(), (others - peak.index_select(0, target)).exp()
+        mixed: Tensor = own @ value + scatter(others[..., None] * value.index_select(0, source), target, 0, len(own))
+        total: Tensor = own.sum(-1) + scatter(others, target, 0, len(own))
+        return (mixed / total[..., None]).transpose(0, 1).reshape(shape)
+
+
+class MeanField(NamedTuple):
+    """Many nodes and no given graph: each hears the average of all, since all pairs would cost N squared."""
+
+    shares: Tensor
+    """[B, N, 1, 1]"""
+    bias: Tensor
+    """[rows, K, 2 K]"""
+
+    @staticmethod
+    def of(ages: Floats) -> "MeanField":
+        present = ~np.isnan(ages[:, :, :1, None])
+        shares = (present / np.maximum(present.sum(1, keepdims=True), 1)).astype(np.float32)
+        senders = np.concatenate([ages, np.broadcast_to(observed_mean(ages, 1)[:, None], ages.shape)], 2)
+        bias = _nearness(ages.reshape(-1, ages.shape[2]), senders.reshape(-1, senders.shape[2]))
+        return MeanField(torch.from_numpy(shares), torch.from_numpy(bias))
+
+    def messages(self, heard: Tensor, said: Tensor) -> Tensor:
+        return (heard + self._average(said))[:, :, :, 0].relu().flatten(1, 2)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        key, value = (torch.cat([own, self._average(own).expand_as(own)], 3).flatten(1, 2) for own in (key, value))
+        return _attention(query.flatten(1, 2), key, value, self.bias, scale).view_as(query)
+
+    def _average(self, rows: Tensor) -> Tensor:
+        return (rows * self.shares).sum(2, keepdim=True)
+
+
+Graph = DenseGraph | SparseGraph | MeanField
+
+
+def build_graph(edges: Sequence[Edges], kinds: tuple[str, ...], ages: Floats) -> Graph:
+    """From each window's edges, and the `ages` [B, N, K] of its samples: in frames, and NaN where there is none."""
+    nodes = ages.shape[1]
     if nodes > PAIRWISE_NODES and all(links is None for links in edges):
-        return MeanField(present)
-    table_of = _small_table if nodes <= DENSE_NODES else _large_table
-    tables = [table_of(links, kinds, nodes) for links in edges]
-    rows = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-    table = torch.from_numpy(np.column_stack([rows, np.concatenate(tables)])).to(present.device)
-    table = table[present[table[:, 0], table[:, 1]]]
-    if nodes <= DENSE_NODES:
-        return DenseGraph(table, len(edges), nodes, len(kinds))
-    return SparseGraph(table, len(edges), nodes, len(kinds))
+        return MeanField.of(ages)
+    return (DenseGraph if nodes <= DENSE_NODES else SparseGraph).of(edges, kinds, ages)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float) -> Tensor:
+    """On so few samples, this takes a third of the time of torch's fused attention."""
+    return torch.add(bias, query @ key.mT, alpha=scale).softmax(-1) @ value
+
+
+@cache
+def _geometric() -> Any:
+    """Imported late, because it takes seconds and 150 MB that small graphs never need."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        from torch_geometric import utils
+    return utils
 
 
 def _table(edges: Edges, kinds: tuple[str, ...], nodes: int) -> Ints:
@@ -58,91 +160,42 @@ def _table(edges: Edges, kinds: tuple[str, ...], nodes: int) -> Ints:
     return np.array(sorted(rows), np.int64).reshape(-1, 3)
 
 
-_small_table = lru_cache(maxsize=4096)(_table)
-_large_table = lru_cache(maxsize=8)(_table)
+_kept_table = lru_cache(maxsize=32)(_table)
 
 
-def _nearness(receivers: Tensor, senders: Tensor) -> Tensor:
-    """An attention bias [..., I, J] that fades with time apart and shuts out samples beyond the window."""
-    return _fading(receivers[..., :, None] - senders[..., None, :])
+@lru_cache(maxsize=4096)
+def _matrix(edges: Edges, kinds: tuple[str, ...], nodes: int) -> Floats:
+    source, target, kind = _table(edges, kinds, nodes).T
+    links = np.zeros((nodes, nodes, len(kinds)), np.float32)
+    links[target, source, kind] = 1
+    return links
 
 
-def _fading(apart: Tensor) -> Tensor:
-    apart = apart.abs()
-    return torch.where(apart < ATTENTION_WINDOW, -apart / 4, _SILENT)
+@kernel
+def _fading(apart: float) -> float:
+    """An attention bias that fades with time apart, and shuts out samples beyond the window or missing."""
+    return -abs(apart) / 4 if abs(apart) < ATTENTION_WINDOW else _SILENT
 
 
-class DenseGraph:
-    """All pairs at once, which is quickest for a few nodes."""
-
-    def __init__(self, table: Tensor, windows: int, nodes: int, kinds: int) -> None:
-        window, source, target, kind = table.T
-        self._links = torch.zeros(windows, nodes, nodes, kinds, 1, device=table.device)
-        self._links[window, target, source, kind] = 1
-
-    def messages(self, heard: Tensor, said: Tensor) -> Tensor:
-        pairs = (heard[:, :, :, None] + said[:, :, None]).relu_()
-        return (pairs * self._links).flatten(3, 4).sum(3)
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
-        _, nodes, samples = ages.shape
-        own, rank = (torch.eye(size, dtype=torch.bool, device=ages.device) for size in (nodes, samples))
-        linked = (self._links.amax((3, 4)) > 0)[:, :, None, :, None] & rank[:, None] | own[:, None, :, None]
-        bias = _nearness(ages.flatten(1), ages.flatten(1)).view(-1, nodes, samples, nodes, samples)
-        bias = (bias + ~linked * 2 * _SILENT).view(1, -1, nodes * samples, nodes * samples)
-        flat = query.flatten(2, 3), key.flatten(2, 3), value.flatten(2, 3)
-        return scaled_dot_product_attention(*flat, attn_mask=bias).reshape(query.shape)
+@kernel
+def _nearness(receivers: In2, senders: In2) -> Floats:
+    bias = np.empty((len(receivers), receivers.shape[1], senders.shape[1]), np.float32)
+    for row, receiver, sender in np.ndindex(bias.shape):
+        bias[row, receiver, sender] = _fading(receivers[row, receiver] - senders[row, sender])
+    return bias
 
 
-class SparseGraph:
-    """One row per edge, so the cost is linear in the edges."""
-
-    def __init__(self, table: Tensor, windows: int, nodes: int, kinds: int) -> None:
-        # Imported here because it takes seconds and 150 MB that small graphs never need.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            from torch_geometric.utils import coalesce, scatter
-
-        self._scatter = scatter
-        window, source, target, kind = table.T
-        source, self._target = window * nodes + source, window * nodes + target
-        self._said, self._heard = source * kinds + kind, self._target * kinds + kind
-        self._rows = windows * nodes
-        self._pairs = coalesce(torch.stack([source, self._target])[:, source != self._target], num_nodes=self._rows)
-        self._hears = self._pairs[1].bincount(minlength=self._rows) > 0
-
-    def messages(self, heard: Tensor, said: Tensor) -> Tensor:
-        pairs = heard.flatten(1, 3).index_select(1, self._heard) + said.flatten(1, 3).index_select(1, self._said)
-        summed = pairs.new_zeros(len(pairs), self._rows, pairs.shape[-1]).index_add_(1, self._target, pairs.relu_())
-        return summed.view(*heard.shape[:3], -1)
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
-        (source, target), shape, ages = self._pairs, query.shape, ages.flatten(0, 1)
-        query, key, value = (part.flatten(1, 2).contiguous() for part in (query / shape[-1] ** 0.5, key, value))
-        own = query @ key.mT + _nearness(ages, ages)
-        others = (query.index_select(1, target) * key.index_select(1, source)).sum(-1)
-        others = others + _fading(ages[target] - ages[source])
-        # One softmax over both sets of scores.
-        peak = self._scatter(others.detach(), target, dim=1, dim_size=self._rows, reduce="max")
-        peak = peak.where(self._hears[:, None], -torch.inf).maximum(own.detach().amax(-1))
-        own, others = (own - peak[..., None]).exp(), (others - peak.index_select(1, target)).exp()
-        mixed: Tensor = (own @ value).index_add_(1, target, others[..., None] * value.index_select(1, source))
-        total: Tensor = own.sum(-1).index_add_(1, target, others)
-        return (mixed / total[..., None]).view(shape)
-
-
-class MeanField:
-    """Many nodes and no given graph: each hears the average of all, since all pairs would cost N squared."""
-
-    def __init__(self, present: Tensor) -> None:
-        self._shares = (present / present.sum(1, keepdim=True).clamp(min=1))[:, :, None, None]
-
-    def _average(self, rows: Tensor) -> Tensor:
-        return (rows * self._shares).sum(2, keepdim=True)
-
-    def messages(self, heard: Tensor, said: Tensor) -> Tensor:
-        return (heard + self._average(said))[:, :, :, 0].relu()
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, ages: Tensor) -> Tensor:
-        key, value = (torch.cat([own, self._average(own).expand_as(own)], 3) for own in (key, value))
-        others = ages.nanmean(1, keepdim=True).expand_as(ages)
-        return scaled_dot_product_attention(query, key, value, _nearness(ages, torch.cat([ages, others], 2)))
+@kernel
+def _dense_bias(links: Singles4, ages: In3) -> Floats:
+    windows, nodes, samples = ages.shape
+    bias = np.empty((windows, nodes * samples, nodes * samples), np.float32)
+    bias.fill(2 * _SILENT)
+    for window, target, source in np.ndindex(windows, nodes, nodes):
+        linked = own = target == source
+        for link in links[window, target, source]:
+            linked = linked or link > 0
+        for sample in range(samples * linked):
+            for other in range(0 if own else sample, samples if own else sample + 1):
+                apart = ages[window, target, sample] - ages[window, source, other]
+                bias[window, target * samples + sample, source * samples + other] = _fading(apart)
+    return bias

@@ -9,7 +9,6 @@ import numpy as np
 from msgode.model import signature
 from msgode.model.calibration import calibrate, motion_of
 from msgode.model.dataset import Crops, TooLittleDataError, describe, questions, split, spread_over
-from msgode.model.familiarity import traits
 from msgode.model.forgetting import probe_error
 from msgode.model.mode import Calibration, Description, Mode, Parameters, Probe
 from msgode.model.pool import Pool
@@ -45,7 +44,7 @@ def learn(
     # The shortest pasts are those at the start of a run, which the engine never judges.
     shortest = min(signature.FRAMES // 2, max(map(len, pasts)))
     pasts = [past for past in pasts if len(past) >= shortest]
-    blank = Calibration(np.zeros(1), 0, np.zeros((1, 1)), motion_of(traits(pasts)[0], parameters.data))
+    blank = Calibration(np.zeros(1), 0, np.zeros((1, 1)), motion_of(signature.signatures(pasts), parameters.data))
     summaries = np.stack([summarise(pasts[at]) for at in spread_over(len(pasts), SUMMARIES)])
     scale, frames = parameters.data.scaler.scale, sum(map(len, runs))
     mode = Mode(id, None, 1, parameters, blank, probes, scale, {}, frames, device, summaries)

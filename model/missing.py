@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from msgode.model.window import Floats, Ints
+from msgode.model.kernel import In1, In2, kernel
+from msgode.model.window import Floats
 
 
 def observed_mean(values: Floats, axis: int | tuple[int, ...] | None = None) -> Floats:
@@ -17,18 +18,36 @@ def observed_variance(values: Floats) -> Floats:
     return observed_mean((values - observed_mean(values, 0)) ** 2, 0)
 
 
-def _latest(values: Floats) -> Ints:
-    """[T, C]: the row of each column's newest observation so far, or 0 before its first."""
-    rows = np.arange(len(values))[:, None]
-    return np.maximum.accumulate(np.where(values == values, rows, 0), axis=0)
+@kernel
+def mean_seen(values: In1) -> float:
+    """`observed_mean` of one axis, for callers in a hurry."""
+    total, count = 0.0, 0
+    for value in values:
+        if value == value:
+            total, count = total + value, count + 1
+    return total / count if count else np.nan
+
+
+@kernel
+def bridged(values: In2, count: int) -> Floats:
+    """The last `count` rows of [T, C], with a straight line across each gap. Either end repeats the nearest value."""
+    frames, channels = values.shape
+    filled, first = np.empty((count, channels)), frames - count
+    for channel in range(channels):
+        after, right = frames, np.nan
+        for before in range(frames - 1, -1, -1):
+            left = values[before, channel]
+            if left == left:
+                rise = right - left if after < frames else 0.0
+                for row in range(max(before, first), after):
+                    filled[row - first, channel] = left + (row - before) / (after - before) * rise
+                after, right = before, left
+                if before <= first:
+                    break
+        for row in range(first, after):
+            filled[row - first, channel] = right
+    return filled
 
 
 def interpolate(values: Floats) -> Floats:
-    """Bridge each gap in [T, C] with a straight line. Gaps at either end repeat the nearest value."""
-    if not np.isnan(values).any():
-        return values
-    before, after = _latest(values), len(values) - 1 - _latest(values[::-1])[::-1]
-    left, right = np.take_along_axis(values, before, 0), np.take_along_axis(values, after, 0)
-    left, right = np.where(np.isnan(left), right, left), np.where(np.isnan(right), left, right)
-    share = (np.arange(len(values))[:, None] - before) / np.maximum(after - before, 1)
-    return np.asarray(left + share * (right - left))
+    return bridged(values, len(values))

@@ -1,18 +1,22 @@
 """A mode: everything that was learned about one regime. It never changes once made."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from msgode.model.backbone import EMBEDDING, Backbone, frozen_weights, masked_layers
+from msgode.model.backbone import EMBEDDING, Backbone, layers_of, masked
+from msgode.model.kernel import In2, In3, kernel
 from msgode.model.masks import unpack
 from msgode.model.missing import observed_mean
 from msgode.model.network import Network
+from msgode.model.profile import Profile
 from msgode.model.scaler import Scaler
-from msgode.model.signature import Profile
-from msgode.model.window import Floats, Ints, Window
+from msgode.model.translator import Translator
+from msgode.model.window import Floats, Window
 
 STEP_TOLERANCE = 1.25
 ERROR_FLOOR = 1e-6
@@ -117,11 +121,11 @@ class Mode:
 
     def log_errors(self, misses: Floats) -> Floats:
         """Each frame's mean, over nodes, of the log of that error. One node's collision barely moves it."""
-        return observed_mean(np.log(observed_mean((misses / self.scaler.scale) ** 2, -1) + ERROR_FLOOR), -1)
+        return _log_errors(misses.reshape(-1, *misses.shape[-2:]), self.scaler.scale).reshape(misses.shape[:-2])
 
-    def excess(self, misses: Floats, leads: Ints | None = None) -> Floats:
-        """[..., H]: the log of each frame's error over the usual one at its lead, from `misses` [..., H, N, F]."""
-        leads = np.arange(misses.shape[-3]) if leads is None else leads
+    def excess(self, misses: Floats, lead: int = 0) -> Floats:
+        """[..., H]: the log of each frame's error over the usual one, from `misses` [..., H, N, F] from `lead` on."""
+        leads = np.arange(lead, lead + misses.shape[-3])
         return np.asarray(self.log_errors(misses) - self.calibration.log_error.take(leads, mode="clip"))
 
     def margin(self, horizon: int) -> Floats:
@@ -129,27 +133,39 @@ class Mode:
         return np.asarray(self.calibration.margin.take(np.arange(horizon), 0, mode="clip")[:, None] * self.scaler.scale)
 
 
-def assemble(group: Sequence[Parameters]) -> Network:
-    """One network for masks with the same backbone, edge kinds and step, and no clash of node names."""
-    first = group[0]
+@kernel
+def _log_errors(misses: In3, scale: In2) -> Floats:
+    logs = np.empty(len(misses))
+    for frame in range(len(misses)):
+        total = nodes = 0.0
+        for node in range(misses.shape[1]):
+            squares = count = 0.0
+            for feature in range(misses.shape[2]):
+                miss = misses[frame, node, feature] / scale[min(node, len(scale) - 1), feature]
+                if miss == miss:
+                    squares, count = squares + miss * miss, count + 1
+            if count:
+                total, nodes = total + math.log(squares / count + ERROR_FLOOR), nodes + 1
+        logs[frame] = total / nodes
+    return logs
+
+
+def weights_of(parameters: Parameters) -> Tensor:
+    dense = torch.tensor(parameters.gains), torch.tensor(parameters.biases)
+    return masked(parameters.backbone, unpack(parameters.mask, parameters.backbone), *dense)
+
+
+def assemble(group: Sequence[Parameters], weights: Tensor) -> Network:
+    """One network for masks with the same backbone, edge kinds and step, and no clash of node names.
+
+    `weights` [P, any] holds what `weights_of` gives for each, on the device that the network is to run on.
+    """
+    backbone, data = group[0].backbone, group[0].data
     nodes = max(len(member.embedding) for member in group)
-
-    def per_node(arrays: list[Floats]) -> Floats:
-        return np.stack([np.broadcast_to(array, (nodes, array.shape[1])) for array in arrays])
-
-    masks = torch.stack([unpack(member.mask, first.backbone) for member in group])
-    layers = masked_layers(
-        first.backbone,
-        torch.tensor(frozen_weights(first.backbone)) * masks,
-        torch.from_numpy(np.stack([member.gains for member in group])),
-        torch.from_numpy(np.stack([member.biases for member in group])),
-    )
-    embeddings = [np.pad(m.embedding, [(0, 0), (0, EMBEDDING - m.embedding.shape[1])]) for m in group]
-    return Network(
-        first.backbone,
-        layers,
-        first.data.kinds,
-        first.data.step,
-        torch.from_numpy(per_node(embeddings)),
-        Scaler(per_node([m.data.scaler.centre for m in group]), per_node([m.data.scaler.scale for m in group])),
-    )
+    embeddings = np.zeros((len(group), nodes, EMBEDDING), np.float32)
+    centres, scales = np.empty((2, len(group), nodes, backbone.features))
+    for row, member in enumerate(group):
+        embeddings[row, :, : member.embedding.shape[1]] = member.embedding
+        centres[row], scales[row] = member.data.scaler.centre, member.data.scaler.scale
+    translator = Translator(Scaler(centres, scales), data.kinds, data.step, backbone.solver_step)
+    return Network(backbone, layers_of(backbone, weights), torch.from_numpy(embeddings).to(weights.device), translator)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 REFRESH_STEPS = 20
+OBSERVE_STEPS = 2
 # A longer side is left unrotated, since its eigenvectors would cost more than the steps that they save.
 LONGEST_SIDE = 400
 
@@ -17,54 +18,79 @@ class Optimiser:
     """The tensor starts with matrices of the given `shapes`. The rest of it gets plain Adam."""
 
     def __init__(self, like: Tensor, shapes: Sequence[tuple[int, int]]) -> None:
-        self._mean, self._square = torch.zeros_like(like), torch.zeros_like(like)
+        self._mean, self._square, self._work = like.new_zeros(3, len(like))
+        """Adam's moments are held in the eigenbasis."""
         self._steps = 0
-        self._shapes = shapes
-        self._sizes = [rows * columns for rows, columns in shapes]
-        self._sides = [(_Side(rows, like), _Side(columns, like)) for rows, columns in shapes]
+        sizes = [rows * columns for rows, columns in shapes]
+        parts = self._work.split([*sizes, len(like) - sum(sizes)])
+        self._layers = [_Basis(part.view(shape)) for part, shape in zip(parts[:-1], shapes, strict=True)]
 
     def direction(self, gradient: Tensor) -> Tensor:
         """What to subtract from the tensor, per unit of learning rate."""
         # A batch that made the ODE diverge has no finite gradient, and is as good as skipped.
         gradient = (gradient / torch.linalg.vector_norm(gradient).clamp(min=1)).nan_to_num_(0, 0, 0)
         self._steps += 1
-        refresh = self._steps % REFRESH_STEPS == 1 or self._steps in (5, 10)
-        for matrix, (rows, columns) in zip(self._matrices(gradient), self._sides, strict=True):
-            rows.observe(matrix, refresh)
-            columns.observe(matrix.T, refresh)
-        self._mean.lerp_(gradient, 0.1)
-        self._square.lerp_(self._rotate(gradient).square_(), 0.01)
+        self._work.copy_(gradient)
+        if self._steps <= REFRESH_STEPS or self._steps % OBSERVE_STEPS == 0:
+            for layer in self._layers:
+                layer.observe()
+        if self._steps % REFRESH_STEPS == 0 or self._steps in (1, 5, 10):
+            self._work.copy_(self._mean)
+            for layer in self._layers:
+                layer.refresh()
+            self._mean.copy_(self._work)
+            self._work.copy_(gradient)
+        for layer in self._layers:
+            layer.rotate()
+        self._mean.lerp_(self._work, 0.1)
+        self._square.lerp_(self._work.square_(), 0.01)
         deviation = (self._square / (1 - 0.99**self._steps)).add_(1e-16).sqrt_()
-        step = self._rotate(self._mean / (1 - 0.9**self._steps)).div_(deviation)
-        return self._rotate(step, back=True)
-
-    def _matrices(self, flat: Tensor) -> list[Tensor]:
-        parts = torch.split(flat, [*self._sizes, len(flat) - sum(self._sizes)])
-        return [part.view(shape) for part, shape in zip(parts[:-1], self._shapes, strict=True)]
-
-    def _rotate(self, flat: Tensor, *, back: bool = False) -> Tensor:
-        """In place."""
-        for matrix, (rows, columns) in zip(self._matrices(flat), self._sides, strict=True):
-            matrix.copy_(columns.rotate(rows.rotate(matrix.T, back).T, back))
-        return flat
+        torch.div(self._mean, deviation, out=self._work)
+        for layer in self._layers:
+            layer.rotate_back()
+        return torch.div(self._work, 1 - 0.9**self._steps)
 
 
-class _Side:
-    """The directions in which a matrix's gradient varies along one of its axes."""
+class _Basis:
+    """The directions in which a matrix's gradient varies along each of its axes. It works in place on `matrix`."""
 
-    def __init__(self, length: int, like: Tensor) -> None:
-        self._products = like.new_zeros(length, length) if length <= LONGEST_SIDE else None
-        self._basis: Tensor | None = None
+    def __init__(self, matrix: Tensor) -> None:
+        self._matrix, self._turned, self._scratch = matrix, matrix.T, torch.empty_like(matrix)
+        self._products = [matrix.new_zeros(side, side) if side <= LONGEST_SIDE else None for side in matrix.shape]
+        self._bases: list[Tensor | None] = [None, None]
 
-    def observe(self, gradient: Tensor, refresh: bool) -> None:
-        if self._products is None:
-            return
-        self._products.addmm_(gradient, gradient.T, beta=0.98)
-        if refresh:
-            # Inputs that are always 0 give repeated eigenvalues, on which the solver can fail to converge.
-            products = self._products.double()
-            products.diagonal().add_(torch.linspace(1e-14, 2e-14, len(products), device=products.device))
-            self._basis = torch.linalg.eigh(products).eigenvectors.float()
+    def observe(self) -> None:
+        rows, columns = self._products
+        if rows is not None:
+            rows.addmm_(self._matrix, self._turned, beta=0.98**OBSERVE_STEPS)
+        if columns is not None:
+            columns.addmm_(self._turned, self._matrix, beta=0.98**OBSERVE_STEPS)
 
-    def rotate(self, rows: Tensor, back: bool) -> Tensor:
-        return rows if self._basis is None else rows @ (self._basis.T if back else self._basis)
+    def refresh(self) -> None:
+        """Find the directions anew, and carry the matrix over from the old ones."""
+        self.rotate_back()
+        self._bases = [None if products is None else _eigenvectors(products) for products in self._products]
+        self.rotate()
+
+    def rotate(self) -> None:
+        rows, columns = self._bases
+        self._between(None if rows is None else rows.T, columns)
+
+    def rotate_back(self) -> None:
+        rows, columns = self._bases
+        self._between(rows, None if columns is None else columns.T)
+
+    def _between(self, left: Tensor | None, right: Tensor | None) -> None:
+        half = self._scratch.copy_(self._matrix) if left is None else torch.mm(left, self._matrix, out=self._scratch)
+        if right is None:
+            self._matrix.copy_(half)
+        else:
+            torch.mm(half, right, out=self._matrix)
+
+
+def _eigenvectors(products: Tensor) -> Tensor:
+    """On the host, which is quicker than a GPU at these sizes."""
+    # Inputs that are always 0 give repeated eigenvalues, on which the solver can fail to converge.
+    spread = products.cpu().double() + torch.linspace(1e-14, 2e-14, len(products)).diag()
+    vectors: Tensor = torch.linalg.eigh(spread).eigenvectors
+    return vectors.to(products)

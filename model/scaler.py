@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from msgode.model.batch import Batch
+from msgode.model.kernel import In2, kernel
 from msgode.model.missing import observed_mean, observed_variance
 from msgode.model.window import Floats, Window
 
@@ -32,7 +33,18 @@ class Scaler:
 
     def reach(self, frame: Floats) -> float:
         """How many scales from its centre the furthest value of `frame` [N, F] lies."""
-        return float(np.fmax.reduce(np.abs(frame - self.centre) / self.scale, axis=None, initial=0))
+        return _reach(frame, self.centre, self.scale)
+
+
+@kernel
+def _reach(frame: In2, centre: In2, scale: In2) -> float:
+    furthest = 0.0
+    for node in range(len(frame)):
+        own = min(node, len(scale) - 1)
+        for feature in range(frame.shape[1]):
+            distance = abs(frame[node, feature] - centre[own, feature]) / scale[own, feature]
+            furthest = distance if distance > furthest else furthest
+    return furthest
 
 
 def fit_scaler(runs: Sequence[Window], *, per_node: bool) -> Scaler:

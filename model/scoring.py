@@ -6,11 +6,12 @@ import numpy as np
 
 from msgode.model.calibration import motion_of
 from msgode.model.dataset import questions
-from msgode.model.familiarity import Oddness, traits
+from msgode.model.familiarity import Oddness
 from msgode.model.missing import observed_mean
 from msgode.model.mode import Mode, Probe
 from msgode.model.pool import Pool
-from msgode.model.signature import Profile
+from msgode.model.profile import Profile
+from msgode.model.signature import signatures
 from msgode.model.window import Floats
 
 
@@ -19,7 +20,8 @@ class Exam:
 
     def __init__(self, probes: Sequence[Probe], scale: Floats) -> None:
         self._batch, self._truth = questions(probes)
-        self._scale, self._traits = scale, traits([probe.past for probe in probes])
+        self._scale, self._pasts = scale, [probe.past for probe in probes]
+        self._signatures = signatures(self._pasts)
         self._misses: dict[Mode, Floats] = {}
         self.last_value: Floats = self._batch.last - self._truth
 
@@ -40,10 +42,10 @@ class Exam:
         return float(observed_mean(np.sqrt(observed_mean((misses / self._scale) ** 2, (1, 3))))) ** 2
 
     def motion(self, mode: Mode) -> Profile:
-        return motion_of(self._traits[0], mode.parameters.data)
+        return motion_of(self._signatures, mode.parameters.data)
 
     def oddness(self, mode: Mode) -> tuple[float, float]:
         """The mean oddness of the mode's error, and the gap between its profile and these windows'."""
-        odd = Oddness.of(mode, observed_mean(mode.excess(self.misses(mode)), 1), *self._traits)
-        gap = self.motion(mode).gap(mode.calibration.motion)
-        return float(np.nan_to_num(observed_mean(odd.error))), float(gap)
+        windows = zip(observed_mean(mode.excess(self.misses(mode)), 1), self._pasts, self._signatures, strict=True)
+        errors = np.array([Oddness.of(mode, *window).error for window in windows])
+        return float(np.nan_to_num(observed_mean(errors))), self.motion(mode).gap(mode.calibration.motion)

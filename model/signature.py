@@ -1,19 +1,18 @@
 """A few numbers per channel that describe how a stream moves, and need no mask to compute."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from msgode.model.missing import observed_mean, observed_variance
-from msgode.model.window import Floats, Ints
+from msgode.model.kernel import Doubles2, kernel
+from msgode.model.window import Floats, Window
 
 FRAMES = 30
+FIGURES = 4
 # The largest changes are left out, so that a spike or a collision does not count.
 KEPT = 0.85
-# Signatures that differ by less than this are never told apart, however steady a regime has been.
-RESOLUTION = np.array([0.2, 0.12, 0.12, 0.2])[:, None, None]
-FIGURES = len(RESOLUTION)
-_CEILING = 25.0
+_MOST_LEFT_OUT = math.ceil((1 - KEPT) * FRAMES)
 
 
 def signature(values: Floats) -> Floats:
@@ -22,71 +21,82 @@ def signature(values: Floats) -> Floats:
     The four are logs: of the size of a step, of how much one step differs from the next, of how much further the
     channel gets in 9 frames than in 3, and of how far apart the nodes lie. That last is unknown if any is missing.
     """
-    values = values[-FRAMES:]
-    steps = values[1:] - values[:-1]
-    changes = np.full((4, *values.shape), np.nan)
-    for row, change in enumerate((steps, steps[1:] - steps[:-1], values[3:] - values[:-3], values[9:] - values[:-9])):
-        changes[row, : len(change)] = change
-    changes = np.sort(np.abs(changes), 1)
-    kept = np.ceil(KEPT * (changes == changes).sum(1))
-    totals = np.where(np.arange(len(values))[:, None, None] < kept[:, None], changes, 0).sum(1)
-    step, bend, near, far = np.where((kept >= 3) & (totals[0] > 0), totals, np.nan) / np.maximum(kept, 1)
-    middles = np.take_along_axis(np.sort(values, 0), (values == values).sum(0, keepdims=True) // 2, 0)[0]
-    apart = np.hypot(middles.std(0), np.fmax(far, step)) if len(middles) > 2 else step * np.nan
-    return np.asarray(np.log([step, bend / step + 1e-4, (far + step / 100) / (near + step / 100), apart]))
+    recent = np.array(values[-FRAMES:], float, order="C")
+    return _signature(recent.reshape(len(recent), -1), recent.shape[2]).reshape(FIGURES, *recent.shape[1:])
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Profile:
-    """The signatures of one regime: [4, N, F] each, with N = 1 where nodes are interchangeable."""
+def signatures(windows: Sequence[Window]) -> Floats:
+    """[B, 4, N, F], padded to the most nodes of any window."""
+    table = np.full((len(windows), FIGURES, max(len(window.nodes) for window in windows), windows[0].features), np.nan)
+    for row, window in enumerate(windows):
+        table[row, :, : len(window.nodes)] = signature(window.values)
+    return table
 
-    mean: Floats
-    variance: Floats
-    count: Floats
 
-    @staticmethod
-    def of(signatures: Floats) -> "Profile":
-        """From [windows, 4, N, F]."""
-        count = (signatures == signatures).sum(0).astype(float)
-        return Profile(observed_mean(signatures, 0), np.nan_to_num(observed_variance(signatures)), count)
+@kernel
+def _usual_change(values: Doubles2, lag: int, twice: bool) -> Floats:
+    """[C]: the mean size of the smaller changes over `lag` frames, or with `twice` of the changes in those."""
+    frames, channels = values.shape
+    largest, scratch = np.zeros((_MOST_LEFT_OUT, channels)), np.zeros((3, channels))
+    totals, counts, sizes = scratch[0], scratch[1], scratch[2]
+    for frame in range(lag + twice, frames):
+        now, before, earlier = values[frame], values[frame - lag], values[frame - lag - twice]
+        for channel in range(channels):
+            change = now[channel] - before[channel]
+            size = abs(change - (before[channel] - earlier[channel]) if twice else change)
+            counts[channel] += size == size
+            sizes[channel] = size if size == size else 0.0
+        # Each size sinks through the largest so far, and whichever comes out below them is counted.
+        for rank in range(_MOST_LEFT_OUT):
+            for channel in range(channels):
+                size, held = sizes[channel], largest[rank, channel]
+                largest[rank, channel], sizes[channel] = (size, held) if size > held else (held, size)
+        for channel in range(channels):
+            totals[channel] += sizes[channel]
+    for channel in range(channels):
+        kept = math.ceil(KEPT * counts[channel])
+        for rank in range(int(counts[channel]) - kept, _MOST_LEFT_OUT):
+            totals[channel] += largest[rank, channel]
+        totals[channel] = totals[channel] / kept if kept >= 3 else np.nan
+    return np.asarray(totals)
 
-    @staticmethod
-    def one(signature: Floats) -> "Profile":
-        return Profile(signature, np.zeros_like(signature), (signature == signature).astype(float))
 
-    @staticmethod
-    def around(signatures: Floats, cuts: Ints) -> tuple["Profile", "Profile"]:
-        """The profiles of `signatures` before each cut and after it, along a new first axis."""
-        seen = signatures == signatures
-        sums = np.stack([seen, np.where(seen, signatures, 0), np.where(seen, signatures**2, 0)]).cumsum(1)
+@kernel
+def _middles(values: Doubles2) -> Floats:
+    """[C]: the upper median of what was seen, which is the largest value with at most half below it."""
+    frames, channels = values.shape
+    middles, column = np.empty(channels), np.empty(frames)
+    for channel in range(channels):
+        count, middle = 0, np.nan
+        for frame in range(frames):
+            column[count] = values[frame, channel]
+            count += column[count] == column[count]
+        for candidate in column[:count]:
+            below = 0
+            for other in range(count):
+                below += column[other] < candidate
+            if below <= count // 2 and not candidate <= middle:
+                middle = candidate
+        middles[channel] = middle
+    return middles
 
-        def profile(count: Floats, total: Floats, squares: Floats) -> Profile:
-            mean = total / np.where(count > 0, count, np.nan)
-            return Profile(mean, (squares / np.maximum(count, 1) - mean**2).clip(min=0), count)
 
-        return profile(*sums[:, cuts - 1]), profile(*(sums[:, -1:] - sums[:, cuts - 1]))
-
-    def merge(self, other: "Profile") -> "Profile":
-        count = self.count + other.count
-        share, apart = other.count / np.maximum(count, 1e-9), other.mean - self.mean
-        apart = np.where(apart == apart, apart, 0)
-        variance = self.variance + share * (other.variance - self.variance + (1 - share) * apart**2)
-        return Profile(np.where(self.count > 0, self.mean + share * apart, other.mean), variance, count)
-
-    def distance(self, signatures: Floats, slack: float = 1.0) -> Floats:
-        """How many deviations `signatures` [..., 4, N, F] lie from the mean, in the furthest of the four.
-
-        It is about 1 within the regime, and 0 where there is nothing to compare. `slack` multiplies the variance.
-        """
-        squares = ((signatures - self.mean) ** 2 / (slack * (self.variance + RESOLUTION**2))).clip(max=_CEILING)
-        return np.asarray(np.sqrt(np.fmax.reduce(observed_mean(squares, (-2, -1)), -1, initial=0)))
-
-    def gap(self, other: "Profile") -> Floats:
-        """The squared distance between two means, in deviations. Both may have leading axes.
-
-        A shift common to all nodes counts in full. One node's own counts less, since nodes take turns at being busy.
-        """
-        shifts = (self.mean - other.mean) / np.sqrt((self.variance + other.variance) / 2 + RESOLUTION**2)
-        shifts = shifts.clip(-(_CEILING**0.5), _CEILING**0.5)
-        squares = observed_mean(observed_mean(shifts, -2) ** 2, -1) + observed_mean(shifts**2, (-2, -1)) / 4
-        return np.asarray(np.fmax.reduce(squares, -1, initial=0))
+@kernel
+def _signature(values: Doubles2, features: int) -> Floats:
+    steps, bends = _usual_change(values, 1, False), _usual_change(values, 1, True)
+    nears, fars, middles = _usual_change(values, 3, False), _usual_change(values, 9, False), _middles(values)
+    channels = values.shape[1]
+    figures, nodes = np.empty((FIGURES, channels)), channels // features
+    for feature in range(features):
+        mean = variance = 0.0
+        for at in range(feature, channels, features):
+            mean += middles[at] / nodes
+        for at in range(feature, channels, features):
+            variance += (middles[at] - mean) ** 2 / nodes
+        for at in range(feature, channels, features):
+            step = steps[at] if steps[at] > 0 else np.nan
+            figures[0, at], figures[1, at] = math.log(step), math.log(bends[at] / step + 1e-4)
+            figures[2, at] = math.log((fars[at] + step / 100) / (nears[at] + step / 100))
+            reach = fars[at] if fars[at] > step else step
+            figures[3, at] = math.log(variance + reach * reach) / 2 if nodes > 2 else np.nan
+    return figures

@@ -4,12 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from msgode.model.backbone import EMBEDDING, Backbone, frozen_weights, masked_layers
+from msgode.model.backbone import EMBEDDING, Backbone, frozen_weights, layers_of, masked
 from msgode.model.masks import pack, popup, unpack
 from msgode.model.mode import Description, Parameters
 from msgode.model.network import Network
 from msgode.model.optimiser import Optimiser
 from msgode.model.scaler import Scaler
+from msgode.model.translator import Translator
 
 
 class Trainee:
@@ -30,15 +31,16 @@ class Trainee:
             rng.normal(0, 0.5, self._embedding).ravel(),
         ]
         self._sizes = [len(part) for part in initial]
-        self.learned = torch.tensor(np.concatenate(initial), dtype=torch.float32, device=device, requires_grad=True)
-        self._frozen = torch.tensor(frozen_weights(backbone), device=device)
-        self._signs = self._frozen.sign()
+        self.learned = torch.tensor(np.concatenate(initial), dtype=torch.float32, device=device)
+        self._signs = torch.tensor(frozen_weights(backbone), device=device).sign()
+        scaler = Scaler(data.scaler.centre[None], data.scaler.scale[None])
+        self.translator = Translator(scaler, data.kinds, data.step, backbone.solver_step)
 
     def resume(self, parameters: Parameters) -> None:
         """Go on from a stored mask, with each score in the middle of the range that gives its bits."""
         scores = unpack(parameters.mask, self.backbone) - 2.0**-self.backbone.strands
         dense = np.concatenate([parameters.gains, parameters.biases, parameters.embedding.ravel()])
-        self.learned.detach().copy_(torch.cat([scores * self._signs.cpu(), torch.from_numpy(dense)]))
+        self.learned.copy_(torch.cat([scores * self._signs.cpu(), torch.from_numpy(dense)]))
 
     def optimiser(self) -> Optimiser:
         return Optimiser(self.learned, list(self.backbone.layers().values()))
@@ -48,18 +50,16 @@ class Trainee:
 
     def network(self, learned: Tensor) -> Network:
         signed, gains, biases, embedding = torch.split(learned, self._sizes)
-        kept = self._frozen * self.connections(signed * self._signs)
-        layers = masked_layers(self.backbone, kept[None], gains[None], biases[None])
+        weights = masked(self.backbone, self.connections(signed * self._signs), gains, biases)
         identity = torch.nn.functional.pad(embedding.view(1, *self._embedding), (0, EMBEDDING - self._embedding[1]))
-        scaler = Scaler(self.data.scaler.centre[None], self.data.scaler.scale[None])
-        return Network(self.backbone, layers, self.data.kinds, self.data.step, identity, scaler)
+        return Network(self.backbone, layers_of(self.backbone, weights[None]), identity, self.translator)
 
     def move(self, step: Tensor) -> None:
         # A score beyond these bounds changes no bit, and would only be slow to come back.
-        self.learned.detach().sub_(step)[: self.backbone.size].clamp_(-1.1, 1.1)
+        self.learned.sub_(step)[: self.backbone.size].clamp_(-1.1, 1.1)
 
     def parameters(self) -> Parameters:
-        signed, *dense = torch.split(self.learned.detach(), self._sizes)
+        signed, *dense = torch.split(self.learned, self._sizes)
         gains, biases, embedding = (part.cpu().clone().numpy() for part in dense)
         mask = pack(self.connections(signed * self._signs), self.backbone)
         return Parameters(self.backbone, self.data, mask, gains, biases, embedding.reshape(self._embedding))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,17 +11,20 @@ from torch import Tensor
 
 from msgode.model.backbone import Backbone
 from msgode.model.batch import SAMPLES
-from msgode.model.dataset import Crops, questions
+from msgode.model.dataset import Crops, questions, skimmed
 from msgode.model.encoder import Posterior
-from msgode.model.mode import ERROR_FLOOR, Description, Parameters
+from msgode.model.mode import ERROR_FLOOR, Description, Parameters, Probe
+from msgode.model.recorded import Recorded
 from msgode.model.trainee import Trainee
+from msgode.model.translator import Inputs, Translator
 from msgode.model.window import Window
 
 BATCH_WINDOWS = 32
 BATCH_NODES = 512
 LEARNING_RATE = 0.02
 KL_WEIGHT = 0.01
-PASSES = 2
+PASSES = 2.5
+MANY_CROPS = 20_000
 FEWEST_STEPS, MOST_STEPS = 500, 2500
 
 Progress = Callable[[int, int], None]
@@ -51,6 +56,26 @@ class Lesson:
     rate: float
 
 
+class Examples(NamedTuple):
+    """All that one step learns from. It is made on the host, so every device sees the same."""
+
+    inputs: Inputs
+    draws: Tensor
+    """[1, rows, latent]: the posterior's noise."""
+    truth: Tensor
+    """[1, B, N, H, F], scaled."""
+
+    @staticmethod
+    def of(probes: Sequence[Probe], translator: Translator, backbone: Backbone, rng: np.random.Generator) -> "Examples":
+        batch, truth = questions(probes)
+        inputs = translator.inputs(batch)
+        draws = torch.from_numpy(rng.standard_normal((1, len(inputs.shares), backbone.latent), np.float32))
+        return Examples(inputs, draws, translator.scaled(truth.swapaxes(1, 2), batch))
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Examples":
+        return Examples(self.inputs.map(change), change(self.draws), change(self.truth))
+
+
 def train(
     runs: Sequence[Window],
     data: Description,
@@ -61,7 +86,8 @@ def train(
 ) -> Parameters:
     """With `start`, training goes on from that mask, and keeps its description of the data."""
     crops = Crops(runs, recipe.context)
-    steps = recipe.steps or int(np.clip(PASSES * len(crops) // batch_size(crops.nodes), FEWEST_STEPS, MOST_STEPS))
+    windows = batch_size(crops.nodes, len(crops), device)
+    steps = recipe.steps or int(np.clip(PASSES * len(crops) / windows, FEWEST_STEPS, MOST_STEPS))
 
     def shares() -> Iterator[float]:
         for step in range(steps):
@@ -77,8 +103,11 @@ def train(
     return fit(trainee, crops, lessons(shares(), recipe.reach), rng)
 
 
-def batch_size(nodes: int) -> int:
-    return int(np.clip(BATCH_NODES // nodes, 2, BATCH_WINDOWS))
+def batch_size(nodes: int, crops: int = 0, device: str = "cpu") -> int:
+    """A larger batch costs less per window. That pays where the crops are many, and on a GPU."""
+    if device != "cpu":
+        return min(max(8 * BATCH_NODES // nodes, 2), 2 * BATCH_WINDOWS)
+    return min(max(BATCH_NODES // nodes, 2), BATCH_WINDOWS * (2 if crops >= MANY_CROPS else 1))
 
 
 def lessons(shares: Iterable[float], reach: int) -> Iterator[Lesson]:
@@ -90,14 +119,21 @@ def lessons(shares: Iterable[float], reach: int) -> Iterator[Lesson]:
 
 
 def fit(trainee: Trainee, crops: Crops, course: Iterable[Lesson], rng: np.random.Generator) -> Parameters:
-    learned, optimiser = trainee.learned, trainee.optimiser()
-    noise = torch.Generator(learned.device).manual_seed(int(rng.integers(2**32)))
+    optimiser, device = trainee.optimiser(), trainee.learned.device
+    differentiate: Callable[[Examples], Tensor] = partial(gradient, trainee)
+    if device.type == "cuda":
+        differentiate = Recorded(differentiate, device)
     for lesson in course:
-        batch, truth = questions(crops.sample(batch_size(crops.nodes), lesson.horizon, rng))
-        network = trainee.network(learned)
-        loss = negative_elbo(*network.forward(batch, noise), network.scaled(truth.swapaxes(1, 2), batch))
-        trainee.move(optimiser.direction(torch.autograd.grad(loss, learned)[0]) * lesson.rate)
+        probes = crops.sample(batch_size(crops.nodes, len(crops), device.type), lesson.horizon, rng)
+        examples = Examples.of(skimmed(probes, rng), trainee.translator, trainee.backbone, rng)
+        trainee.move(optimiser.direction(differentiate(examples)) * lesson.rate)
     return trainee.parameters()
+
+
+def gradient(trainee: Trainee, examples: Examples) -> Tensor:
+    learned = trainee.learned.detach().requires_grad_()
+    loss = negative_elbo(*trainee.network(learned).forward(examples.inputs, examples.draws), examples.truth)
+    return torch.autograd.grad(loss, learned)[0]
 
 
 def negative_elbo(forecast: Tensor, posterior: Posterior, truth: Tensor) -> Tensor:

@@ -56,14 +56,11 @@ def join(windows: Sequence[Window]) -> Window:
     )
 
 
-def stack(windows: Sequence[Window], frames: int, *, align_end: bool) -> tuple[Floats, Floats]:
-    """Values [B, frames, N, F] and times [B, frames, N], padded to the most nodes of any window."""
-    nodes = max(len(window.nodes) for window in windows)
-    values = np.full((len(windows), frames, nodes, windows[0].features), np.nan)
-    times = np.full(values.shape[:3], np.nan)
-    for row, window in enumerate(windows):
-        length, count = window.times.shape
-        span = slice(frames - length, frames) if align_end else slice(length)
-        values[row, span, :count] = window.values
-        times[row, span, :count] = window.times
+def stack(windows: Sequence[Window]) -> tuple[Floats, Floats]:
+    """Values [B, T, N, F] and times [B, T, N], padded to the most frames and nodes of any window."""
+    shapes = [window.times.shape for window in windows]
+    times = np.full((len(windows), *map(max, zip(*shapes, strict=True))), np.nan)
+    values = np.full((*times.shape, windows[0].features), np.nan)
+    for row, (window, (frames, nodes)) in enumerate(zip(windows, shapes, strict=True)):
+        values[row, :frames, :nodes], times[row, :frames, :nodes] = window.values, window.times
     return values, times

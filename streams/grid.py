@@ -41,8 +41,6 @@ class Frames:
 
     def padded(self, nodes: tuple[str, ...]) -> "Frames":
         """With all of `nodes`, of which the others have never reported."""
-        if nodes == self.nodes:
-            return self
         places = {name: column for column, name in enumerate(self.nodes)}
         columns, moved = [places.get(name, -1) for name in nodes], np.searchsorted(nodes, self.nodes).tolist()
 

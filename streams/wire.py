@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+import orjson
 from msgspec import Meta, Struct
 
 from msgode.streams import records
@@ -34,8 +35,11 @@ class _Message(Struct):
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+    if isinstance(value, np.ndarray):
+        # msgspec would need a Python float for each value, which takes twice as long.
+        return msgspec.Raw(orjson.dumps(np.ascontiguousarray(value), option=orjson.OPT_SERIALIZE_NUMPY))
+    if isinstance(value, np.generic):
+        return value.item()
     raise NotImplementedError(type(value))
 
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from msgode.daemon import archive as archive_module
 from msgode.daemon.archive import Archive
 from msgode.daemon.episode import MARGIN, Episode, Moment, Piece
-from msgode.model.signature import Profile, signature
+from msgode.model.profile import Profile, gaps_at
+from msgode.model.signature import signature
 from tests.systems import oscillators, window
 
 
@@ -61,10 +62,10 @@ def test_a_profile_is_the_same_however_it_was_gathered():
     whole, merged = Profile.of(signatures), Profile.of(signatures[:7])
     for own in signatures[7:]:
         merged = merged.merge(Profile.one(own))
-    after = Profile.around(np.concatenate([signatures[:5], signatures]), np.array([5]))[1]
     for field in "mean", "variance", "count":
         assert getattr(merged, field) == pytest.approx(getattr(whole, field))
-        assert getattr(after, field)[0] == pytest.approx(getattr(whole, field))
+    gaps = [Profile.of(signatures[:cut]).gap(Profile.of(signatures[cut:])) for cut in (5, 12)]
+    assert gaps_at(signatures, np.array([5, 12])) == pytest.approx(gaps)
 
 
 def test_a_spike_barely_moves_a_signature():

@@ -8,11 +8,12 @@ from msgode.daemon.forecasts import window_of
 from msgode.daemon.metrics import Metrics
 from msgode.model.backbone import frozen_weights
 from msgode.model.batch import halves
+from msgode.model.choice import choose
 from msgode.model.dataset import describe, split
 from msgode.model.forgetting import measure, probe_error
 from msgode.model.learning import learn
 from msgode.model.mode import Probe
-from msgode.model.pool import Pool, choose
+from msgode.model.pool import Pool
 from msgode.streams.runs import gather
 from tests.systems import RECIPE, oscillators, window
 

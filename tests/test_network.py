@@ -10,7 +10,7 @@ from msgode.model.batch import against, ahead
 from msgode.model.dataset import describe
 from msgode.model.encoder import Posterior
 from msgode.model.masks import pack, popup, unpack
-from msgode.model.mode import Description, Parameters, assemble
+from msgode.model.mode import Description, Parameters, assemble, weights_of
 from msgode.model.optimiser import Optimiser
 from msgode.model.scaler import Scaler
 from msgode.model.training import Recipe, train
@@ -27,7 +27,8 @@ def untrained(features=2, seed=0):
 
 
 def forecast(pasts, *members):
-    return assemble(members or [untrained()]).forecast(ahead(pasts, 7))
+    members = members or [untrained()]
+    return assemble(members, torch.stack([*map(weights_of, members)])).forecast(ahead(pasts, 7))
 
 
 def test_the_frozen_weights_are_the_same_on_every_machine():
@@ -101,7 +102,7 @@ def test_a_channel_that_never_moved_is_forecast_exactly():
 def test_the_posterior_is_a_gaussian_with_the_right_divergence():
     mean, log_deviation = torch.full((1, 20_000, 1), 2.0), torch.full((1, 20_000, 1), -1.0)
     posterior = Posterior(torch.zeros(1, 20_000, 0), mean, log_deviation)
-    sample = posterior.state(torch.Generator().manual_seed(0))
+    sample = posterior.state(torch.randn(mean.shape, generator=torch.Generator().manual_seed(0)))
     assert (sample.mean().item(), sample.std().item()) == pytest.approx((2, np.exp(-1)), abs=0.01)
     normal = torch.distributions.Normal
     expected = torch.distributions.kl_divergence(normal(mean, log_deviation.exp()), normal(0, 1))[..., 0]

@@ -104,7 +104,7 @@ def learn_variant(variant: Variant, task: Task, seed: int, seconds: float) -> Mo
         rng, crops = np.random.default_rng(seed), Crops(runs, recipe.context)
         shares = budgets.cpu_seconds(max(seconds * (1 - _CLOSING) - (process_time() - start), 1e-3))
         if variant.epochs:
-            shares = budgets.steps(variant.epochs * len(runs) // batch_size(crops.nodes))
+            shares = budgets.steps(variant.epochs * len(runs) // batch_size(crops.nodes, len(crops)))
         course: Iterable[Lesson] = lessons(shares, recipe.reach)
         if rate := variant.rate:
             course = (Lesson(recipe.reach, rate) for _ in shares)

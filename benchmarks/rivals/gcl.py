@@ -17,13 +17,13 @@ from benchmarks.continual.tasks import Task
 from benchmarks.rivals.learner import Learner, by_nodes
 from msgode.model.backbone import Backbone
 from msgode.model.batch import Batch
-from msgode.model.dataset import Crops, questions
+from msgode.model.dataset import Crops
 from msgode.model.encoder import Posterior
 from msgode.model.gcl import GraphPenalty, draw_graph, edge_logits
-from msgode.model.graph import Graph
 from msgode.model.mode import Probe
-from msgode.model.network import LIMIT, Network
-from msgode.model.training import batch_size, negative_elbo
+from msgode.model.network import Network
+from msgode.model.training import Examples, batch_size, negative_elbo
+from msgode.model.translator import LIMIT, Inputs
 from msgode.model.window import Floats
 
 LATENT, WIDTH, LEADS, FEATURES = Backbone(1).latent, 32, 6, 4
@@ -42,9 +42,9 @@ _SHAPES = {
 @dataclass(frozen=True)
 class _Encoded:
     network: Network
-    batch: Batch
-    graph: Graph
+    inputs: Inputs
     posterior: Posterior
+    draws: Tensor | None
     truth: Tensor
     trunk: Tensor
     """[windows, WIDTH]"""
@@ -72,7 +72,7 @@ class Gcl(Learner):
         losses = torch.cat([self._losses(part, own) for part, own in zip(stored, heard, strict=True)])[order.argsort()]
         target = self._encode(probes)
         links = draw_graph(self._logits(self._layer("likeness", target.trunk), likeness), 5, self.noise)
-        loss = negative_elbo(self._unroll(target, links @ values, self.noise), target.posterior, target.truth)
+        loss = negative_elbo(self._unroll(target, links @ values), target.posterior, target.truth)
         loss = loss + losses.mean().log() + self.setting * self.penalty(logits, losses.detach())
         self.offer(self.sample(crops, STORED_FRAMES, 0.25))
         return loss
@@ -93,10 +93,11 @@ class Gcl(Learner):
         return super().forecast(task)
 
     def answer(self, network: Network, batch: Batch) -> Floats:
-        graph, posterior = network.encode(batch)
-        encoded = _Encoded(network, batch, graph, posterior, torch.zeros(()), self._trunk(posterior, len(batch)))
+        inputs = network.translator.inputs(batch)
+        posterior = network.encode(inputs)
+        encoded = _Encoded(network, inputs, posterior, None, torch.zeros(()), self._trunk(posterior, len(batch)))
         logits = self._logits(self._layer("likeness", encoded.trunk), self._likeness)
-        draws = [self._unroll(encoded, draw_graph(logits, 0.1, self.noise) @ self._values, None) for _ in range(DRAWS)]
+        draws = [self._unroll(encoded, draw_graph(logits, 0.1, self.noise) @ self._values) for _ in range(DRAWS)]
         return torch.stack(draws).mean(0)[0].nan_to_num().clamp(-LIMIT, LIMIT).transpose(1, 2).numpy()
 
     def _recall(self) -> tuple[list[_Encoded], Tensor, Tensor, Tensor]:
@@ -108,10 +109,10 @@ class Gcl(Learner):
         return stored, self._layer("likeness", trunk), torch.cat([self._layer("content", trunk), futures], 1), order
 
     def _encode(self, probes: Sequence[Probe]) -> _Encoded:
-        network, (batch, truth) = self.network(self.learned, probes[0].past.nodes), questions(probes)
-        graph, posterior = network.encode(batch)
-        scaled = network.scaled(truth.swapaxes(1, 2), batch)
-        return _Encoded(network, batch, graph, posterior, scaled, self._trunk(posterior, len(batch)))
+        network = self.network(self.learned, probes[0].past.nodes)
+        inputs, draws, truth = Examples.of(probes, network.translator, network.backbone, self.rng)
+        posterior = network.encode(inputs)
+        return _Encoded(network, inputs, posterior, draws, truth, self._trunk(posterior, len(probes)))
 
     def _trunk(self, posterior: Posterior, windows: int) -> Tensor:
         return self._layer("trunk", pad(posterior.mean[0], (0, 1), value=1)).relu().view(windows, -1, WIDTH).mean(1)
@@ -119,19 +120,19 @@ class Gcl(Learner):
     def _future(self, part: _Encoded) -> Tensor:
         """Stands where the classifier has a label."""
         leads = np.linspace(0, part.truth.shape[3] - 1, LEADS).round().astype(int).tolist()
-        last = part.network.scaled(part.batch.values[:, :, :1], part.batch)
+        last = part.inputs.tokens[:, :, :1, : part.truth.shape[4]].unflatten(1, part.truth.shape[1:3])
         moves = (part.truth[..., leads, :] - last)[0].nan_to_num()
         moves = pad(moves, (0, FEATURES - moves.shape[-1])).flatten(2)
         return self._layer("future", pad(moves, (0, 1), value=1)).relu().mean(1)
 
-    def _unroll(self, encoded: _Encoded, heard: Tensor, noise: torch.Generator | None) -> Tensor:
-        state = encoded.posterior.state(noise)
+    def _unroll(self, encoded: _Encoded, heard: Tensor) -> Tensor:
+        state = encoded.posterior.state(encoded.draws)
         added = self._layer("heard", heard.relu()).repeat_interleave(state.shape[1] // len(heard), 0)
-        return encoded.network.unroll(encoded.batch, encoded.graph, state + pad(added, (state.shape[2] - LATENT, 0)))
+        return encoded.network.unroll(encoded.inputs, state + pad(added, (state.shape[2] - LATENT, 0)))
 
     def _losses(self, encoded: _Encoded, heard: Tensor) -> Tensor:
         seen = ~encoded.truth.isnan()
-        squares = ((self._unroll(encoded, heard, self.noise) - encoded.truth.nan_to_num()) * seen).square()
+        squares = ((self._unroll(encoded, heard) - encoded.truth.nan_to_num()) * seen).square()
         return (squares.sum((0, 2, 3, 4)) / seen.sum((0, 2, 3, 4)).clamp(min=1) + 1e-8).sqrt()
 
     def _layer(self, name: str, rows: Tensor) -> Tensor:

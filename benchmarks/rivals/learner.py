@@ -16,13 +16,13 @@ from torch import Tensor
 from benchmarks.continual.tasks import Task
 from msgode.model.backbone import EMBEDDING, Backbone
 from msgode.model.batch import Batch, ahead
-from msgode.model.dataset import Crops, describe, questions
+from msgode.model.dataset import Crops, describe
 from msgode.model.mode import Description, Probe
 from msgode.model.network import Network
 from msgode.model.optimiser import Optimiser
 from msgode.model.scaler import Scaler
 from msgode.model.trainee import Trainee
-from msgode.model.training import LEARNING_RATE, Lesson, batch_size, lessons, negative_elbo
+from msgode.model.training import LEARNING_RATE, Examples, Lesson, batch_size, lessons, negative_elbo
 from msgode.model.window import Floats, Window
 
 Budget = Callable[[float], Iterable[float]]
@@ -34,9 +34,6 @@ class Unmasked(Trainee):
 
     def connections(self, scores: Tensor) -> Tensor:
         return scores
-
-    def move(self, step: Tensor) -> None:
-        self.learned.detach().sub_(step)
 
 
 class Learner:
@@ -117,13 +114,13 @@ class Learner:
         """
         total = torch.zeros(())
         for nodes, own in by_nodes(probes):
-            network, (batch, truth) = self.network(self.learned, nodes), questions(own)
-            forecast, posterior = network.forward(batch, self.noise)
-            target = network.scaled(truth.swapaxes(1, 2), batch)
+            network = self.network(self.learned, nodes)
+            inputs, draws, target = Examples.of(own, network.translator, network.backbone, self.rng)
+            forecast, posterior = network.forward(inputs, draws)
             loss = negative_elbo(forecast, posterior, target)
             if teacher is not None:
                 with torch.no_grad():
-                    taught = self.network(teacher, nodes).forward(batch)[0].nan_to_num().clamp(-10, 10)
+                    taught = self.network(teacher, nodes).forward(inputs)[0].nan_to_num().clamp(-10, 10)
                     error = (forecast - target).square().nanmean()
                 loss = loss + weight * (forecast - taught)[~target.isnan()].square().mean() / (2 * error)
             total = total + loss * len(own) / len(probes)

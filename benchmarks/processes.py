@@ -1,5 +1,6 @@
 """The real programs that benchmarks and tests start, all on loopback."""
 
+import re
 import resource
 import shutil
 import socket
@@ -22,12 +23,12 @@ def command(name: str) -> str:
     return str(Path(sys.executable).parent / name)
 
 
-def wait_for(condition: Callable[[], _T | None], seconds: float, what: str) -> _T:
+def wait_for(condition: Callable[[], _T | None], seconds: float, what: str, pause: float = 0.1) -> _T:
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.1)
+        time.sleep(pause)
     return outcome
 
 
@@ -35,6 +36,12 @@ def child_seconds() -> float:
     """The CPU time of the child processes that have ended."""
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
+
+
+def peak_megabytes(pid: int) -> float:
+    """A running process's most resident memory so far. `getrusage` would count its parent's too."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 / 1e6 if found else 0.0
 
 
 def free_port() -> int:
@@ -122,8 +129,8 @@ class Daemon:
         samples = dict(line.rsplit(" ", 1) for line in self.get("/metrics")[1].splitlines())
         return float(samples.get(name, "nan"))
 
-    def wait_for(self, condition: Callable[[], object], seconds: float, what: str) -> None:
-        wait_for(lambda: condition() or self.process.poll() is not None, seconds, what)
+    def wait_for(self, condition: Callable[[], object], seconds: float, what: str, pause: float = 0.1) -> None:
+        wait_for(lambda: condition() or self.process.poll() is not None, seconds, what, pause)
         if not condition():
             raise RuntimeError(f"the daemon ended before {what}")
 

@@ -77,6 +77,8 @@ def _guarded(program: str, arguments: Namespace, run: Callable[[Settings], None]
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
     # Records hold no cycles, and at the default threshold the collector takes a tenth of the time looking for some.
     gc.set_threshold(100_000)
+    # Once glibc has seen so large a block freed, it keeps smaller ones for reuse and does not map each one anew.
+    bytes(30 << 20)
     try:
         run(load_settings(arguments.config, arguments.set))
     except (InputError, OSError) as error:

@@ -27,7 +27,7 @@ FRAME_WAIT = 0.5
 IDLE_SECONDS = 600.0
 # Over all streams: the frames kept for training, and the bytes for the modes' linear partners.
 TRAINING_MEMORY = 200_000
-PARTNER_MEMORY = 256 << 20
+PARTNER_MEMORY = 128 << 20
 
 
 @dataclass(slots=True)

@@ -1,12 +1,18 @@
 """Between the streams' records and the model's arrays."""
 
+import math
+
 import numpy as np
 from msgspec.structs import replace
 
+from msgode.model.kernel import In3, kernel
 from msgode.model.mode import Mode
 from msgode.model.window import Floats, Window
 from msgode.streams.framing import Tick
 from msgode.streams.records import Event, EventKind, Evidence, Forecast, NodeForecast, stable_id
+
+# Decimal places kept after the first digit of a channel's narrowest margin. The rest would double a record's size.
+PLACES = 5
 
 
 def window_of(tick: Tick) -> Window:
@@ -29,9 +35,9 @@ def forecast_of(
     A node that never had a value is left out, and None is returned if that is all of them.
     """
     frames = tick.frames
-    bands = np.stack([mean, mean - margin, mean + margin], dtype=float).transpose(2, 0, 1, 3)
-    if np.isfinite(bands).all() and not np.isnan(frames.values[-1]).any():
-        nodes = {name: NodeForecast(*band) for name, band in zip(frames.nodes, bands, strict=True)}
+    bands, whole = _bands(mean, margin, frames.values[-context:])
+    if whole:
+        nodes = {name: NodeForecast(bands[at, 0], bands[at, 1], bands[at, 2]) for at, name in enumerate(frames.nodes)}
     else:
         usable = np.isfinite(bands).all((1, 2))
         unobserved = np.isnan(frames.values[-context:]).all(0) | ~usable
@@ -46,6 +52,31 @@ def forecast_of(
         }
     if not nodes:
         return None
-    times = (tick.t + frames.step * np.arange(1.0, len(mean) + 1)).astype(np.float64)
+    times = tick.t + frames.step * np.arange(1, len(mean) + 1, dtype=np.float64)
     id = stable_id(stream, tick.run, float(tick.t))
     return Forecast(id, stream, tick.run, tick.t, mode.id if mode else None, mode.name if mode else None, times, nodes)
+
+
+@kernel
+def _bands(mean: In3, margin: In3, past: In3) -> tuple[Floats, bool]:
+    """[N, 3, H, F]: the mean and its bounds, rounded. Also whether all are finite, and every channel has a past."""
+    horizon, nodes, features = mean.shape
+    bands, whole = np.empty((nodes, 3, horizon, features)), True
+    for node, feature in np.ndindex(nodes, features):
+        own, narrowest, seen = min(node, margin.shape[1] - 1), np.inf, False
+        for value in past[::-1, node, feature]:
+            if value == value:
+                seen = True
+                break
+        for width in margin[:, own, feature]:
+            narrowest = min(narrowest, width)
+        # Other powers of ten are not exact, so they would shorten nothing.
+        power = 10.0 ** (PLACES - math.floor(math.log10(narrowest))) if 1e-17 <= narrowest < 10**PLACES else 0.0
+        for band, side in enumerate((0.0, -1.0, 1.0)):
+            for lead in range(horizon):
+                value = mean[lead, node, feature] + side * margin[lead, own, feature]
+                scaled = value * power
+                bands[node, band, lead, feature] = np.rint(scaled) / power if 0 < abs(scaled) < 1e15 else value
+                seen &= math.isfinite(value)
+        whole &= seen
+    return bands, whole

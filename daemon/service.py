@@ -3,6 +3,7 @@
 No offset is committed before every output that was made up to it has been acknowledged.
 """
 
+import gc
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -43,6 +44,8 @@ def run(settings: Settings, stop: Flag) -> None:
         stack.callback(server.shutdown)
         log.info("metrics at http://%s:%d/metrics", settings.http.host, server.server_port)
         service.load()
+        # A full collection would pause the loop for a fifth of a second, to walk through the libraries.
+        gc.freeze()
 
         def connect(opener: Callable[[Settings], _T]) -> _T | None:
             while not stop.is_set():

@@ -1,7 +1,7 @@
 """The frozen weights that all modes share, and the layers that a mask turns them into."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -130,3 +130,14 @@ def layers_of(backbone: Backbone, weights: Tensor) -> Layers:
     pieces = weights.split_with_sizes([rows * columns for rows, columns in parts], 1)
     views = [piece.view(-1, *shape) for piece, shape in zip(pieces, parts, strict=True)]
     return {name: Layer(views[at], views[len(shapes) + at]) for at, name in enumerate(shapes)}
+
+
+def rewired(backbone: Backbone, weights: Tensor, slots: Sequence[int]) -> Tensor:
+    """A row from `masked`, for a backbone with a kind of edge per slot. Each takes that slot's message function."""
+    starts = backbone.width + backbone.message * torch.tensor([*slots, *(backbone.kinds + slot for slot in slots)])
+    columns = torch.cat([torch.arange(backbone.width), (starts[:, None] + torch.arange(backbone.message)).flatten()])
+    layers = dict(layers_of(backbone, weights[None]))
+    for name in "identity", "field":
+        layers[name] = Layer(layers[name].weight[..., columns], layers[name].bias[..., columns])
+    parts = [*(layer.weight for layer in layers.values()), *(layer.bias for layer in layers.values())]
+    return torch.cat([part.flatten() for part in parts])

@@ -151,12 +151,21 @@ def _geometric() -> Any:
     return utils
 
 
+def slot_of(kind: str, kinds: tuple[str, ...]) -> int:
+    """A kind that the mode never met counts as its commonest."""
+    return kinds.index(kind) if kind in kinds else 0
+
+
+def kinds_in(graphs: Sequence[Edges]) -> tuple[str, ...]:
+    """Never none: a graph without edges, or with all of them, has the kind that has no name."""
+    return tuple(sorted({kind for edges in graphs for _, _, kind in edges or [(0, 0, "")]}))
+
+
 def _table(edges: Edges, kinds: tuple[str, ...], nodes: int) -> Ints:
-    """[E, 3]: source, target and kind. A kind that the mode never met counts as its commonest."""
+    """[E, 3]: source, target and slot."""
     if edges is None:
         edges = tuple((*pair, "") for pair in permutations(range(nodes), 2)) if nodes <= PAIRWISE_NODES else ()
-    slots = {kind: slot for slot, kind in enumerate(kinds)}
-    rows = {(source, target, slots.get(kind, 0)) for source, target, kind in edges}
+    rows = [(source, target, slot_of(kind, kinds)) for source, target, kind in set(edges)]
     return np.array(sorted(rows), np.int64).reshape(-1, 3)
 
 
@@ -167,7 +176,7 @@ _kept_table = lru_cache(maxsize=32)(_table)
 def _matrix(edges: Edges, kinds: tuple[str, ...], nodes: int) -> Floats:
     source, target, kind = _table(edges, kinds, nodes).T
     links = np.zeros((nodes, nodes, len(kinds)), np.float32)
-    links[target, source, kind] = 1
+    np.add.at(links, (target, source, kind), 1)
     return links
 
 

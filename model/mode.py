@@ -1,21 +1,15 @@
 """A mode: everything that was learned about one regime. It never changes once made."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from msgode.model.backbone import EMBEDDING, Backbone, layers_of, masked
-from msgode.model.kernel import In2, In3, kernel
-from msgode.model.masks import unpack
-from msgode.model.missing import observed_mean
-from msgode.model.network import Network
+from msgode.model.backbone import Backbone
+from msgode.model.kernel import In1, In2, In3, kernel
+from msgode.model.missing import mean_seen, observed_mean
 from msgode.model.profile import Profile
 from msgode.model.scaler import Scaler
-from msgode.model.translator import Translator
 from msgode.model.window import Floats, Window
 
 STEP_TOLERANCE = 1.25
@@ -124,9 +118,11 @@ class Mode:
         return _log_errors(misses.reshape(-1, *misses.shape[-2:]), self.scaler.scale).reshape(misses.shape[:-2])
 
     def excess(self, misses: Floats, lead: int = 0) -> Floats:
-        """[..., H]: the log of each frame's error over the usual one, from `misses` [..., H, N, F] from `lead` on."""
-        leads = np.arange(lead, lead + misses.shape[-3])
-        return np.asarray(self.log_errors(misses) - self.calibration.log_error.take(leads, mode="clip"))
+        """[H]: the log of each frame's error over the usual one, from `misses` [H, N, F] that start at `lead`."""
+        return _excess(misses, self.scaler.scale, self.calibration.log_error, lead)
+
+    def mean_excess(self, misses: Floats) -> float:
+        return mean_seen(self.excess(misses))
 
     def margin(self, horizon: int) -> Floats:
         """[H, N, F]: half the width of the 90% interval, in the user's units."""
@@ -150,22 +146,9 @@ def _log_errors(misses: In3, scale: In2) -> Floats:
     return logs
 
 
-def weights_of(parameters: Parameters) -> Tensor:
-    dense = torch.tensor(parameters.gains), torch.tensor(parameters.biases)
-    return masked(parameters.backbone, unpack(parameters.mask, parameters.backbone), *dense)
-
-
-def assemble(group: Sequence[Parameters], weights: Tensor) -> Network:
-    """One network for masks with the same backbone, edge kinds and step, and no clash of node names.
-
-    `weights` [P, any] holds what `weights_of` gives for each, on the device that the network is to run on.
-    """
-    backbone, data = group[0].backbone, group[0].data
-    nodes = max(len(member.embedding) for member in group)
-    embeddings = np.zeros((len(group), nodes, EMBEDDING), np.float32)
-    centres, scales = np.empty((2, len(group), nodes, backbone.features))
-    for row, member in enumerate(group):
-        embeddings[row, :, : member.embedding.shape[1]] = member.embedding
-        centres[row], scales[row] = member.data.scaler.centre, member.data.scaler.scale
-    translator = Translator(Scaler(centres, scales), data.kinds, data.step, backbone.solver_step)
-    return Network(backbone, layers_of(backbone, weights), torch.from_numpy(embeddings).to(weights.device), translator)
+@kernel
+def _excess(misses: In3, scale: In2, usual: In1, lead: int) -> Floats:
+    logs = _log_errors(misses, scale)
+    for frame in range(len(logs)):
+        logs[frame] -= usual[min(lead + frame, len(usual) - 1)]
+    return logs

@@ -1,22 +1,25 @@
 """The pool of modes, and the paper's selection among them (section 3.5)."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial, reduce
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from msgode.model.assembly import Kinds, assemble, weights_of
+from msgode.model.backbone import Backbone
 from msgode.model.batch import Batch, ahead, halves
-from msgode.model.missing import observed_mean, observed_variance
-from msgode.model.mode import Mode, Parameters, assemble, weights_of
-from msgode.model.network import Network
+from msgode.model.dataset import MAX_KINDS
+from msgode.model.graph import kinds_in
+from msgode.model.kernel import In2, In3, In4, kernel
+from msgode.model.mode import Mode, Parameters
 from msgode.model.window import Floats, Window
 
 # Masks times nodes in one pass. Larger passes only fall out of the CPU's cache.
 _PASS_ROWS = 640
+_PASS_MASKS = 128
 # Shortlists give ever new groups of masks, so only the latest are kept assembled.
 _KEPT_GROUPS = 8
 
@@ -42,8 +45,9 @@ class Pool:
         newest = {mode.id: mode for mode in modes}
         absorbed = {id for mode in newest.values() for id in mode.absorbed}
         self._modes = {id: mode for id, mode in newest.items() if id not in absorbed}
-        build = partial(_assemble, cache(weights_of))
-        self._alone, self._together = cache(build), lru_cache(_KEPT_GROUPS)(build)
+        kept = lru_cache(2 * len(self._modes) + _KEPT_GROUPS)
+        build = partial(assemble, weigh=kept(weights_of))
+        self._alone, self._together = kept(build), lru_cache(_KEPT_GROUPS)(build)
 
     def __iter__(self) -> Iterator[Mode]:
         return iter(self._modes.values())
@@ -74,17 +78,23 @@ class Pool:
     def run(self, modes: Sequence[Mode], batch: Batch) -> Floats:
         """[P, B, H, N, F]: every mode's forecast of every window. Masks of one shape share a pass."""
         groups = defaultdict(list)
+        shared = _shared_kinds(modes, batch)
         for mode in modes:
-            parameters = mode.parameters
-            groups[parameters.backbone, parameters.data.kinds, parameters.data.step].append(mode)
-        forecasts: dict[Mode, Floats] = {}
-        masks = max(1, 4 * _PASS_ROWS // batch.values.shape[1])
-        for group in (tuple(like[at : at + masks]) for like in groups.values() for at in range(0, len(like), masks)):
-            network = (self._together if group[1:] else self._alone)(group)
-            size = max(1, _PASS_ROWS // (len(group) * batch.values.shape[1]))
-            passes = [network.forecast(batch[at : at + size]) for at in range(0, len(batch), size)]
-            forecasts.update(zip(group, np.concatenate(passes, 1), strict=True))
-        return np.array([forecasts[mode] for mode in modes])
+            backbone, data = mode.parameters.backbone, mode.parameters.data
+            groups[_without_kinds(backbone), shared or data.kinds, data.step].append(mode.parameters)
+        forecasts: dict[Parameters, Floats] = {}
+        nodes = batch.values.shape[1]
+        masks = max(1, min(4 * _PASS_ROWS // nodes, _PASS_MASKS))
+        for (_, kinds, _), like in groups.items():
+            for group in (tuple(like[at : at + masks]) for at in range(0, len(like), masks)):
+                network = (self._together if group[1:] else self._alone)(group, kinds)
+                size = max(1, _PASS_ROWS // (len(group) * nodes))
+                passes = [network.forecast(batch[at : at + size]) for at in range(0, len(batch), size)]
+                made = np.concatenate(passes, 1) if passes[1:] else passes[0]
+                if len(group) == len(modes):
+                    return made
+                forecasts.update(zip(group, made, strict=True))
+        return np.array([forecasts[mode.parameters] for mode in modes])
 
     def forecast(self, modes: Sequence[Mode], pasts: Sequence[Window], horizon: int) -> list[Floats]:
         """[H, N, F] for each past, by the mode beside it."""
@@ -103,21 +113,52 @@ class Pool:
             if not modes:
                 continue
             batch, truth = halves([windows[row] for row in rows])
-            misses, lazy = self.run(modes, batch) - truth, batch.last - truth
-            excess = observed_mean(np.array([mode.excess(own) for mode, own in zip(modes, misses, strict=True)]), 2)
-            # The window's own variance is fair to every mode. The floor keeps a resting channel from deciding.
-            floor = reduce(np.minimum, (mode.scaler.scale for mode in modes)) ** 2
-            scale = (observed_variance(truth.swapaxes(0, 1)) + floor)[:, None]
-            errors, last = observed_mean(misses**2 / scale, (2, 3, 4)), observed_mean(lazy**2 / scale, (1, 2, 3))
+            misses = self.run(modes, batch)
+            misses -= truth
+            floor = reduce(np.minimum, (mode.scaler.scale for mode in modes))
             for at, row in enumerate(rows):
-                if not np.isnan(last[at]):
-                    trials[row] = Trial(modes, errors[:, at], excess[:, at], float(last[at]), windows[row])
+                errors = _errors(misses[:, at], batch.last[at, 0], truth[at], floor)
+                if not math.isnan(last := errors[-1]):
+                    excess = [mode.mean_excess(own) for mode, own in zip(modes, misses[:, at], strict=True)]
+                    trials[row] = Trial(modes, errors[:-1], np.array(excess), float(last), windows[row])
         return trials
 
 
-def _assemble(weigh: Callable[[Parameters], Tensor], group: tuple[Mode, ...]) -> Network:
-    members = [mode.parameters for mode in group]
-    return assemble(members, torch.stack([*map(weigh, members)]) if group[1:] else weigh(members[0])[None])
+def _shared_kinds(modes: Sequence[Mode], batch: Batch) -> Kinds | None:
+    """Modes that know different kinds of edge can share a pass, if they are all laid out for the batch's few."""
+    if len({mode.parameters.data.kinds for mode in modes}) == 1:
+        return None
+    kinds = kinds_in(batch.edges)
+    return kinds if len(kinds) <= MAX_KINDS else None
+
+
+@cache
+def _without_kinds(backbone: Backbone) -> Backbone:
+    return replace(backbone, kinds=0)
+
+
+@kernel
+def _errors(misses: In4, last: In2, truth: In3, floor: In2) -> Floats:
+    """[P + 1]: each mode's mean squared error, and then the last value's.
+
+    The window's own variance is a scale that is fair to every mode. The floor keeps a resting channel from deciding.
+    """
+    errors, count = np.zeros(len(misses) + 1), 0
+    for node, feature in np.ndindex(last.shape):
+        seen, total, squares = 0, 0.0, 0.0
+        for value in truth[:, node, feature]:
+            if value == value:
+                moved = value - last[node, feature]
+                seen, total, squares = seen + 1, total + moved, squares + moved * moved
+        if seen:
+            scale = max(squares / seen - (total / seen) ** 2, 0.0) + floor[min(node, len(floor) - 1), feature] ** 2
+            errors[-1], count = errors[-1] + squares / scale, count + seen
+            for mode in range(len(misses)):
+                for miss in misses[mode, :, node, feature]:
+                    errors[mode] += miss * miss / scale if miss == miss else 0.0
+    for at in range(len(errors)):
+        errors[at] /= count
+    return errors
 
 
 def _batches(labels: Sequence[object], windows: Sequence[Window]) -> Iterable[list[int]]:

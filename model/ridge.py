@@ -1,13 +1,13 @@
 """An online ridge autoregression that forecasts every lead directly."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import get_lapack_funcs
 
 from msgode.model.kernel import Doubles2, Doubles3, In1, In2, Singles3, kernel
-from msgode.model.window import Floats
+from msgode.model.window import Floats, Ints
 
 # Inputs further than this from those it was fitted on, in mean squared deviations, get less and less trust.
 TRUSTED = 9.0
@@ -28,7 +28,8 @@ class Prior(NamedTuple):
 class Ridge:
     """G independent regressions, each from the last `lags` frames of its C channels to their next `horizon`.
 
-    It keeps only means and correlations, so memory does not grow with the stream, and units do not matter.
+    It keeps only means, the inputs' correlations and its weights, so memory does not grow with the stream, and units do
+    not matter.
     """
 
     def __init__(self, groups: int, channels: int, lags: int, horizon: int, prior: Prior) -> None:
@@ -39,70 +40,98 @@ class Ridge:
         """The weight of all examples."""
         self._columns = np.zeros((3, groups, (lags + horizon) * channels))
         """The mean, the variance and the unit of each input and then each output."""
-        self._correlations: Floats | None = None
-        """[G, inputs, inputs + outputs]"""
+        self._triangle: Floats | None = None
+        """[G, any]: half of the inputs' correlations."""
         self._weights = np.zeros((groups, 0, 0), np.float32)
-        self._solved_columns = self._columns
+        self._waiting: list[Floats] = []
         self._solved = self._unsolved = 0
 
     @property
     def size_bytes(self) -> int:
         """Once it is solved."""
-        outputs = self._horizon * self._channels
-        return self._groups * self._inputs * (self._type.itemsize * (self._inputs + outputs) + 4 * outputs)
+        return (
+            self._groups * self._inputs * (self._type.itemsize * self._inputs // 2 + 4 * self._horizon * self._channels)
+        )
 
     def add(self, frames: Floats, patience: int) -> None:
         """Add every example in `frames` [T, G * C], which has no gaps.
 
         Solving is the costly part. It waits for `patience` new examples, or for their number to double.
         """
-        count = len(frames) - self._lags - self._horizon + 1
-        kept = self._total * 0.5 ** (count / self._prior.half_life)
-        self._total = kept + count
-        examples = self._examples(frames)
-        shrinking = _standardise(examples, kept, self._columns).astype(self._type)
-        examples = examples.astype(self._type, copy=False)
-        added = examples[..., : self._inputs].mT @ examples
-        if self._correlations is None:
-            self._correlations = added
-        else:
-            self._correlations *= shrinking[:, None]
-            self._correlations *= shrinking[:, : self._inputs, None]
-            self._correlations += added
-        self._unsolved += count
+        self._waiting.append(frames)
+        self._unsolved += len(frames) - self._lags - self._horizon + 1
         # With far fewer examples than the penalty, the solution would be little more than the mean.
         if self._unsolved >= min(patience, max(self._solved, self._prior.penalty / 2)):
-            self._solve(self._correlations)
-            self._solved, self._unsolved = self._solved + self._unsolved, 0
+            correlations = self._recalled()
+            for waiting in self._waiting:
+                self._pool(waiting, correlations)
+            self._solve(correlations)
+            self._solved, self._unsolved, self._waiting = self._solved + self._unsolved, 0, []
 
     def forecast(self, recent: Floats, origin: Floats, out: Floats) -> None:
         """Fill `out` [H, G * C] from the `recent` frames, hop by hop. The examples were measured from `origin`."""
         if self._solved:
-            _forecast(recent, origin, self._weights, self._solved_columns, self._prior.anchored, out)
+            _forecast(recent, origin, self._weights, self._columns, self._prior.anchored, out)
         else:
             out[:] = recent[-1]
 
+    def _recalled(self) -> Floats:
+        """[G, inputs, inputs + outputs]: the correlations. Those with the outputs follow from the last solution."""
+        if self._triangle is None:
+            return np.zeros((self._groups, self._inputs, self._columns.shape[2]), self._type)
+        gram = self._triangle.take(_folding(self._inputs)[1], 1)
+        return np.concatenate([gram, gram @ self._weights + self._penalty()[:, None] * self._weights], 2)
+
+    def _pool(self, frames: Floats, correlations: Floats) -> None:
+        examples = self._examples(frames)
+        count = examples.shape[1] - 1
+        kept = self._total * 0.5 ** (count / self._prior.half_life)
+        self._total = kept + count
+        shrinking = _standardise(examples, kept, self._columns).astype(self._type)
+        examples = examples.astype(self._type, copy=False)
+        correlations *= shrinking[:, None]
+        correlations *= shrinking[:, : self._inputs, None]
+        correlations += examples[..., : self._inputs].mT @ examples
+
+    def _penalty(self) -> Floats:
+        lags = self._lags - np.arange(self._inputs) // self._channels
+        return np.asarray(self._prior.penalty / self._total * lags**self._prior.tapered, self._type)
+
     def _solve(self, correlations: Floats) -> None:
         gram, crossed = correlations[..., : self._inputs].copy(), correlations[..., self._inputs :]
-        diagonal = np.arange(self._inputs)
-        penalty = self._prior.penalty * (self._lags - diagonal // self._channels) ** self._prior.tapered
-        gram[:, diagonal, diagonal] += penalty / self._total
+        flat = gram.reshape(self._groups, -1)
+        triangle = flat.take(_folding(self._inputs)[0], 1)
+        flat[:, :: self._inputs + 1] += self._penalty()
         if self._channels == 1:
             weights = np.linalg.solve(gram, crossed)
         else:
             # Four times as quick as numpy, but for one group at a time.
             solve = get_lapack_funcs("posv", dtype=self._type)
             weights = np.array([solve(a.T, b, overwrite_a=True)[1] for a, b in zip(gram, crossed, strict=True)])
-        self._weights, self._solved_columns = np.ascontiguousarray(weights, np.float32), self._columns.copy()
+        if self._triangle is None:
+            self._triangle, self._weights = triangle, np.ascontiguousarray(weights, np.float32)
+        else:
+            # In place, or the holes left by thousands of streams would never be given back.
+            self._triangle[:], self._weights[:] = triangle, weights
 
     def _examples(self, frames: Floats) -> Floats:
         """[G, examples + 1, inputs + outputs]. The last row is left for `_standardise`."""
         span = self._lags + self._horizon
         grouped = np.ascontiguousarray(frames.reshape(len(frames), self._groups, -1).swapaxes(0, 1))
-        spans = sliding_window_view(grouped, span, axis=1).swapaxes(2, 3)
+        shape, strides = (self._groups, len(frames) - span + 1, span, self._channels), grouped.strides
+        spans: Floats = np.ndarray(shape, float, grouped, strides=(*strides[:2], *strides[1:]))
         examples = np.empty((self._groups, spans.shape[1] + 1, span, self._channels))
         examples[:, :-1] = spans - spans[:, :, self._lags - 1, None] if self._prior.anchored else spans
         return examples.reshape(*examples.shape[:2], -1)
+
+
+@cache
+def _folding(side: int) -> tuple[Ints, Ints]:
+    """The flat indices that take half of a symmetric matrix, and those [side, side] that bring it back."""
+    rows, columns = np.triu_indices(side)
+    back = np.empty((side, side), int)
+    back[rows, columns] = back[columns, rows] = np.arange(len(rows))
+    return rows * side + columns, back
 
 
 @kernel

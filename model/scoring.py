@@ -46,6 +46,6 @@ class Exam:
 
     def oddness(self, mode: Mode) -> tuple[float, float]:
         """The mean oddness of the mode's error, and the gap between its profile and these windows'."""
-        windows = zip(observed_mean(mode.excess(self.misses(mode)), 1), self._pasts, self._signatures, strict=True)
+        windows = zip(map(mode.mean_excess, self.misses(mode)), self._pasts, self._signatures, strict=True)
         errors = np.array([Oddness.of(mode, *window).error for window in windows])
         return float(np.nan_to_num(observed_mean(errors))), self.motion(mode).gap(mode.calibration.motion)

@@ -34,7 +34,7 @@ def standardiser(modes: Sequence[Mode]) -> Callable[[Floats], Tensor]:
 
 
 def _standardised(centre: Floats, scale: Floats, summaries: Floats) -> Tensor:
-    return torch.tensor(np.nan_to_num((summaries - centre) / scale).clip(-8, 8), dtype=torch.float32)
+    return torch.tensor(((summaries - centre) / scale).clip(-8, 8), dtype=torch.float32).nan_to_num_()
 
 
 def _labelled(summaries: Mapping[int, Tensor]) -> tuple[Tensor, Tensor]:
@@ -82,10 +82,12 @@ class Shortlist:
 
     def rankings(self, window: Window, modes: Sequence[Mode]) -> list[list[str]]:
         """The ids of those `modes` that it was taught, likeliest first: by GCL, and by their nearest summary."""
-        summary, (stored, labels) = self._scaled(summarise(window)[None]), self._summaries
+        summary, (stored, lengths, labels) = self._scaled(summarise(window)[None]), self._summaries
         with torch.inference_mode():
             chances = self._gcl.chances(summary, *self._recalled)[0]
-            nearest = torch.zeros(self._room).scatter_reduce(0, labels, 1 / torch.cdist(summary, stored)[0], "amax")
+            # The squared distance, negated and less a constant.
+            nearness = torch.addmv(lengths, stored, summary[0], beta=-1, alpha=2)
+            nearest = torch.full((self._room,), -torch.inf).scatter_reduce(0, labels, nearness, "amax")
         taught = {mode.id: self._labels[mode.id] for mode in modes if mode.id in self._labels}
         return [sorted(taught, key=lambda id: -own[taught[id]]) for own in (chances.tolist(), nearest.tolist())]
 
@@ -97,6 +99,7 @@ class Shortlist:
             self._gcl.learn(*batch)
             if progress:
                 progress(step, STEPS_PER_MODE * len(new))
-        self._summaries = _labelled(summaries)
+        stored, labels = _labelled(summaries)
+        self._summaries = stored, stored.square().sum(1), labels
         with torch.no_grad():
             self._recalled = self._gcl.recall()

@@ -26,5 +26,5 @@ def summarise(window: Window) -> Floats:
 
 def _folded(figures: Floats, groups: int) -> Floats:
     """[K, any] to [K, groups], by averaging every `groups`th column."""
-    padded = np.pad(figures, [(0, 0), (0, -figures.shape[1] % groups)], constant_values=np.nan)
+    padded = np.concatenate([figures, np.full((len(figures), -figures.shape[1] % groups), np.nan)], 1)
     return observed_mean(padded.reshape(len(figures), -1, groups), 1)

@@ -133,7 +133,7 @@ class Framer:
         try:
             if not grid.holds(ahead):
                 raise UnfitError(Reason.LATE, f"t is {-ahead} frames behind the stream's newest, {self._t!r}")
-            whole = grid.check(observation)
+            grid.check(observation)
         except UnfitError as error:
             self._misfits += 1
             if self._misfits < PERSISTENCE or error.reason is Reason.TOO_LARGE:
@@ -141,13 +141,13 @@ class Framer:
             return self.finish()
         if ahead > 0 and self.waiting:
             return self._tick()
-        grid.add(observation, ahead, whole=whole)
+        grid.add(observation, ahead)
         self._t, self._misfits = max(self._t, observation.t), 0
         self._accept()
         return self._tick() if self.waiting and grid.complete else None
 
     def _pop(self) -> Observation:
-        self._muted = max(self._muted - 1, 0)
+        self._muted -= self._muted > 0
         return self.queue.popleft()
 
     def _accept(self) -> None:

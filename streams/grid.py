@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,10 +69,7 @@ class Grid:
         self._lag, self._reports = 0.0, 0
         self._widths: dict[str, int] = {}
         self._columns: dict[str, int] = {}
-        self._whole: tuple[list[str], list[int], slice | NDArray[np.intp]] = ([], [], slice(0))
-        """Names, widths and columns of the last observation that had every node at full width."""
-        self._values = np.empty((32, 0, 0))
-        self._times = np.empty((32, 0))
+        self._hold(np.empty((32, 0, 0)), np.empty((32, 0)))
         self._latest = np.empty((0, 0))
         self._edges: list[IndexedLinks] = [None]
 
@@ -82,37 +80,45 @@ class Grid:
 
     def frames_to(self, t: float) -> int:
         """How many frames after the newest `t` falls."""
-        return math.floor(min(max((t - self._clock) / self.step + 0.5, -1e15), 1e15))
+        frames = (t - self._clock) / self.step + 0.5
+        return math.floor(frames if abs(frames) < 1e15 else math.copysign(1e15, frames))
 
-    def check(self, observation: Observation) -> bool:
-        """Raise UnfitError unless the observation's nodes can join. Returns whether they are known to be all."""
-        nodes = observation.nodes
-        if list(nodes) == self._whole[0] and list(map(len, nodes.values())) == self._whole[1]:
-            return True
-        new = {name: len(row) for name, row in nodes.items() if self._widths.get(name) != len(row)}
+    def check(self, observation: Observation) -> None:
+        """Raise UnfitError unless the observation's nodes can join."""
+        widths = self._widths
+        new = {name: len(row) for name, row in observation.nodes.items() if widths.get(name) != len(row)}
         if not new:
-            return False
-        if changed := next((name for name in new if name in self._widths), None):
-            detail = f"node {changed!r} had {self._widths[changed]} values and now has {new[changed]}"
+            return
+        if changed := next((name for name in new if name in widths), None):
+            detail = f"node {changed!r} had {widths[changed]} values and now has {new[changed]}"
             raise UnfitError(Reason.WRONG_WIDTH, detail)
-        check_size(len(self._widths) + len(new), max(self._values.shape[2], *new.values()))
-        return False
+        check_size(len(widths) + len(new), max(self._values.shape[2], *new.values()))
 
-    def add(self, observation: Observation, ahead: int, *, whole: bool) -> None:
+    def add(self, observation: Observation, ahead: int) -> None:
         """Put a checked observation `ahead` frames after the newest. A later value replaces an earlier one."""
+        nodes, t = observation.nodes, observation.t
         if ahead > 0:
             self._advance(ahead)
-        row = len(self._edges) - 1 + min(ahead, 0)
-        nodes, t = observation.nodes, observation.t
-        if ahead > 0 and whole:
-            self._values[row, self._whole[2]] = list(nodes.values())
-            self._times[row] = t
-        else:
-            self._add_nodes(observation, row)
+        if not nodes.keys() <= self._widths.keys():
+            self._widen({name: len(values) for name, values in nodes.items()})
+        # For so few values at a time, a plain loop over the arrays' memory is several times as quick as numpy.
+        cells: Any = self._flat_values.data
+        times: Any = self._flat_times.data
+        _, count, features = self._values.shape
+        first = (len(self._edges) - 1 + (ahead if ahead < 0 else 0)) * count
+        for name, values in nodes.items():
+            at = first + self._columns[name]
+            times[at] = t
+            at *= features
+            for value in values:
+                if value is not None and value == value:
+                    cells[at] = value
+                at += 1
         if ahead >= 0:
             self._lag += t - self._clock
             self._reports += 1
-            self.link(observation.edges)
+            if observation.edges is not None:
+                self.link(observation.edges)
 
     def link(self, links: Links | None) -> None:
         if links is not None and links != self.links:
@@ -134,44 +140,33 @@ class Grid:
         widths = tuple(self._widths.values())
         frames = Frames(values, times, self._edges, tuple(self._widths), widths, self.step, self._latest)
         self._edges = self._edges[-keep:]
-        self._values[: len(self._edges)], self._times[: len(self._edges)] = values[-keep:], times[-keep:]
+        kept = len(self._edges)
+        self._values[:kept], self._times[:kept] = values[-keep:], times[-keep:]
+        self._values[kept:count] = self._times[kept:count] = np.nan
         return frames
 
     def _advance(self, ahead: int) -> None:
-        self._clock += ahead * self.step + _TRACKING * self._lag / max(self._reports, 1)
+        self._clock += ahead * self.step + _TRACKING * self._lag / (self._reports or 1)
         self._lag, self._reports = 0.0, 0
         self.frames += ahead
-        first, count = len(self._edges), len(self._edges) + ahead
-        if count > len(self._values):
-            rows = count + count // 2
-            self._values = np.resize(self._values, (rows, *self._values.shape[1:]))
-            self._times = np.resize(self._times, (rows, self._times.shape[1]))
-        self._values[first:count] = self._times[first:count] = np.nan
         self._edges += [self._edges[-1]] * ahead
-
-    def _add_nodes(self, observation: Observation, row: int) -> None:
-        nodes = observation.nodes
-        if not nodes.keys() <= self._widths.keys():
-            self._widen({name: len(values) for name, values in nodes.items()})
-        features = self._values.shape[2]
-        columns = [self._columns[name] for name in nodes]
-        given = np.array([[*values, *[None] * (features - len(values))] for values in nodes.values()], float)
-        self._values[row, columns] = np.where(np.isnan(given), self._values[row, columns], given)
-        self._times[row, columns] = observation.t
-        if len(nodes) == len(self._widths) and min(self._widths.values()) == features:
-            self._whole = (
-                list(nodes),
-                [features] * len(nodes),
-                slice(None) if columns == sorted(columns) else np.array(columns),
+        if len(self._edges) > len(self._values):
+            more = len(self._edges) * 3 // 2 - len(self._values)
+            self._hold(
+                *(np.concatenate([own, np.full((more, *own.shape[1:]), np.nan)]) for own in (self._values, self._times))
             )
+
+    def _hold(self, values: NDArray[np.float64], times: NDArray[np.float64]) -> None:
+        """Rows after the newest frame are always NaN."""
+        self._values, self._times = values, times
+        self._flat_values, self._flat_times = values.reshape(-1), times.reshape(-1)
 
     def _widen(self, widths: dict[str, int]) -> None:
         before, values, times, latest = list(self._widths), self._values, self._times, self._latest
         self._widths = dict(sorted((self._widths | widths).items()))
         self._columns = {name: column for column, name in enumerate(self._widths)}
-        self._whole = [], [], slice(0)
-        self._values = np.full((len(values), len(self._widths), max(self._widths.values())), np.nan)
-        self._times = np.full(self._values.shape[:2], np.nan)
+        shape = len(values), len(self._widths), max(self._widths.values())
+        self._hold(np.full(shape, np.nan), np.full(shape[:2], np.nan))
         moved = [self._columns[name] for name in before]
         self._values[:, moved, : values.shape[2]], self._times[:, moved] = values, times
         self._latest = np.full(self._values.shape[1:], np.nan)

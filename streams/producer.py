@@ -36,7 +36,7 @@ class KafkaSink:
     def __init__(self, cluster: Cluster, topics: Mapping[type, str]) -> None:
         cluster.create_topics(topics.values())
         self._producer = cluster.connect(
-            KafkaProducer, acks="all", linger_ms=2, batch_size=256 * 1024, max_block_ms=2000, metrics_enabled=False
+            KafkaProducer, acks="all", linger_ms=5, batch_size=900_000, max_block_ms=2000, metrics_enabled=False
         )
         self._limit = min(RECORD_BYTES, self._producer.config["max_request_size"] - 2048)
         self._topics = topics
@@ -45,13 +45,17 @@ class KafkaSink:
         self.sent = self.backlog = self.dropped = 0
 
     def send(self, outputs: Iterable[Output | Observation]) -> None:
-        for output in outputs:
-            key = None if isinstance(output, Rejection) else output.stream.encode()
-            for value in wire.encode_within(output, self._limit):
-                self._open.append(_Delivery(self._topics[type(output)], key, value))
-                self.sent += 1
-                self.backlog += len(value)
-                self._start(self._open[-1])
+        # All are encoded first, so that the client's thread finds full batches and makes few requests.
+        deliveries = [
+            _Delivery(self._topics[type(out)], None if isinstance(out, Rejection) else out.stream.encode(), value)
+            for out in outputs
+            for value in wire.encode_within(out, self._limit)
+        ]
+        for delivery in deliveries:
+            self._open.append(delivery)
+            self.sent += 1
+            self.backlog += len(delivery.value)
+            self._start(delivery)
 
     def acknowledged(self) -> int:
         """Also sends again whatever failed: `flush` would return as if it had not."""

@@ -12,11 +12,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import msgode
 from msgode.daemon import offline, replay
 from msgode.model import training
+from msgode.model.assembly import assemble
 from msgode.model.backbone import Backbone
 from msgode.model.batch import ahead
 from msgode.model.dataset import Crops, describe
 from msgode.model.learning import learn
-from msgode.model.mode import assemble, weights_of
 from msgode.model.pool import Pool
 from msgode.model.recorded import Recorded, tensors_of
 from msgode.model.trainee import Trainee
@@ -89,7 +89,7 @@ def test_a_cuda_graph_gives_the_cpu_s_gradients(nodes, edges):
 @needs_cuda
 def test_a_mode_trained_on_a_gpu_forecasts_the_same_on_a_cpu(slow_mode):
     mode = learn([window(oscillators(1, 600))], Pool(), replace(RECIPE, seed=1), "cuda")
-    batch, weights = ahead([window(oscillators(1, 30, seed=5))], 10), weights_of(mode.parameters)[None]
-    on_cpu, on_gpu = (assemble([mode.parameters], weights.to(device)).forecast(batch) for device in ("cpu", "cuda"))
+    batch, kinds = ahead([window(oscillators(1, 30, seed=5))], 10), mode.parameters.data.kinds
+    on_cpu, on_gpu = (assemble([mode.parameters], kinds, device=device).forecast(batch) for device in ("cpu", "cuda"))
     assert (np.abs(on_gpu - on_cpu) / mode.scaler.scale).max() < 1e-3
     assert mode.errors["network"] < 2 * slow_mode.errors["network"]

@@ -5,12 +5,13 @@ import pytest
 import torch
 
 from msgode.model import graph
+from msgode.model.assembly import assemble
 from msgode.model.backbone import Backbone, frozen_weights
 from msgode.model.batch import against, ahead
 from msgode.model.dataset import describe
 from msgode.model.encoder import Posterior
 from msgode.model.masks import pack, popup, unpack
-from msgode.model.mode import Description, Parameters, assemble, weights_of
+from msgode.model.mode import Description, Parameters
 from msgode.model.optimiser import Optimiser
 from msgode.model.scaler import Scaler
 from msgode.model.training import Recipe, train
@@ -27,8 +28,7 @@ def untrained(features=2, seed=0):
 
 
 def forecast(pasts, *members):
-    members = members or [untrained()]
-    return assemble(members, torch.stack([*map(weights_of, members)])).forecast(ahead(pasts, 7))
+    return assemble(members or [untrained()], ("x", "y")).forecast(ahead(pasts, 7))
 
 
 def test_the_frozen_weights_are_the_same_on_every_machine():

@@ -63,6 +63,8 @@ ABLATIONS = {
     "no-dense": Variant("No dense part", dense=False),
     "rk4": Variant("Runge-Kutta, one step per frame", {"solver": "rk4", "solver_step": 1.0}),
 }
+# With the authors' solver too, which decides the time.
+PAPERS = replace(ABLATIONS["paper"], backbone=ABLATIONS["paper"].backbone | ABLATIONS["rk4"].backbone)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,7 @@ class _Dropped(Layer):
         return torch.baddbmm(self.bias, torch.nn.functional.dropout(rows, self.share), self.weight)
 
 
-class _Varied(Trainee):
+class Varied(Trainee):
     def __init__(self, variant: Variant, features: int, data: Description, rng: np.random.Generator) -> None:
         super().__init__(Backbone(features, len(data.kinds), **variant.backbone), data, variant.keep, rng)
         self._variant = variant
@@ -108,6 +110,6 @@ def learn_variant(variant: Variant, task: Task, seed: int, seconds: float) -> Mo
         course: Iterable[Lesson] = lessons(shares, recipe.reach)
         if rate := variant.rate:
             course = (Lesson(recipe.reach, rate) for _ in shares)
-        return fit(_Varied(variant, runs[0].features, data, rng), crops, course, rng)
+        return fit(Varied(variant, runs[0].features, data, rng), crops, course, rng)
 
     return replace(learn(task.training.windows, Pool(), task.recipe(seed), trainer=trainer), name=task.system)

@@ -1,0 +1,1 @@
+"""Speed and memory, beside Chronos-Bolt-tiny and the paper's settings."""

@@ -39,7 +39,7 @@ def forecast_of(
     if whole:
         nodes = {name: NodeForecast(bands[at, 0], bands[at, 1], bands[at, 2]) for at, name in enumerate(frames.nodes)}
     else:
-        usable = np.isfinite(bands).all((1, 2))
+        usable = np.asarray(np.isfinite(bands).all((1, 2)))
         unobserved = np.isnan(frames.values[-context:]).all(0) | ~usable
         bands = np.where(usable[:, None, None], bands, np.nan_to_num(frames.latest)[:, None, None])
         nodes = {

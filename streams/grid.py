@@ -70,7 +70,7 @@ class Grid:
         self._widths: dict[str, int] = {}
         self._columns: dict[str, int] = {}
         self._hold(np.empty((32, 0, 0)), np.empty((32, 0)))
-        self._latest = np.empty((0, 0))
+        self._latest: NDArray[np.float64] = np.empty((0, 0))
         self._edges: list[IndexedLinks] = [None]
 
     @property

@@ -13,6 +13,7 @@ from msgode.model.encoder import Posterior
 from msgode.model.masks import pack, popup, unpack
 from msgode.model.mode import Description, Parameters
 from msgode.model.optimiser import Optimiser
+from msgode.model.pool import Pool
 from msgode.model.scaler import Scaler
 from msgode.model.training import Recipe, train
 from tests.systems import oscillators, window
@@ -20,9 +21,9 @@ from tests.systems import oscillators, window
 EDGES = ((0, 1, "x"), (1, 0, "y"), (2, 1, "x"), (0, 1, "y"))
 
 
-def untrained(features=2, seed=0):
-    backbone, rng = Backbone(features, kinds=2), np.random.default_rng(seed)
-    data = Description(Scaler(np.zeros((1, features)), np.ones((1, features))), None, ("x", "y"), 0.1)
+def untrained(features=2, seed=0, kinds="xy"):
+    backbone, rng = Backbone(features, len(kinds)), np.random.default_rng(seed)
+    data = Description(Scaler(np.zeros((1, features)), np.ones((1, features))), None, tuple(kinds), 0.1)
     dense = np.full(backbone.units, 0.4, "f"), rng.normal(size=backbone.units).astype("f"), np.zeros((1, 0), "f")
     return Parameters(backbone, data, rng.bytes(-(-backbone.strands * backbone.size // 8)), *dense)
 
@@ -142,6 +143,15 @@ def test_a_batch_of_masks_and_windows_gives_what_each_gives_alone():
     alone = [[forecast([past], member)[0, 0] for past in pasts] for member in members]
     np.testing.assert_allclose(forecast(pasts, *members), alone, atol=1e-4)
     assert np.abs(alone[0][0] - alone[1][0]).max() > 0.01
+
+
+@pytest.mark.parametrize("edges", [EDGES, EDGES[:1], ((0, 1, "z"), (2, 0, "y")), (), None])
+def test_modes_that_know_other_kinds_of_edge_share_a_pass_and_give_what_each_gives_alone(slow_mode, edges):
+    members = [untrained(seed=seed, kinds=kinds) for seed, kinds in enumerate(["xy", "yx", "y", "zxy"])]
+    modes = [replace(slow_mode, id=str(at), parameters=member) for at, member in enumerate(members)]
+    batch = ahead([window(oscillators(1, 20), edges)], 7)
+    alone = [assemble([member], member.data.kinds).forecast(batch)[0] for member in members]
+    np.testing.assert_allclose(Pool(modes).run(modes, batch), alone, atol=1e-4)
 
 
 def test_influence_follows_the_direction_and_kind_of_edges():

@@ -51,6 +51,7 @@ class Autoregressions:
         self._waiting = 0
         self.examples = 0
         self._patience = REFIT_FRAMES
+        self._haste = 1.0
 
     def observe(self, frames: Floats, *, matters: bool, sure: bool = True) -> None:
         """Take the frames [T, C] that follow the last ones, and learn from them only once `sure` of them.
@@ -62,8 +63,8 @@ class Autoregressions:
         self._unfitted.append(frames.copy())
         self._waiting += len(frames)
         # Often at first, when each example changes the solution.
-        unfitted = self._waiting - self._delay - (LAGS + self._hop - 1)
-        if unfitted >= (min(REFIT_FRAMES, max(self.examples, LAGS)) if sure else 5 * REFIT_FRAMES):
+        wait = min(REFIT_FRAMES, max(self.examples, LAGS)) / (self._haste if self.examples < 2 * REFIT_FRAMES else 1)
+        if self._waiting - self._delay - (LAGS + self._hop - 1) >= (wait if sure else 5 * REFIT_FRAMES):
             self._fit(self._delay)
 
     def restart(self, spoiled: int = 0) -> None:
@@ -80,6 +81,10 @@ class Autoregressions:
     def _fit(self, delay: int) -> None:
         raw = np.concatenate(self._unfitted)
         frames = interpolate(raw[: len(raw) - delay])
+        if not self.examples:
+            # Streams that start together must not all be fitted at the same moments, or forecasts would queue. So each
+            # has its own early pace, drawn from its rises, which neither its name nor its units can change.
+            self._haste += np.nonzero(frames[1:] > frames[:-1])[0].sum() % 16 / 16
         ordered = np.sort(frames, 0)
         low, middle, high = ordered[[len(frames) // 20, len(frames) // 2, -1 - len(frames) // 20]]
         self._origin = np.where(np.isnan(self._origin), middle, self._origin)

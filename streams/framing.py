@@ -1,8 +1,8 @@
 """Turns one stream's observations into ticks: the moments at which new frames are handed on.
 
-A frame closes when every known node has reported, when a later frame begins, or when `close` is called. History
-starts afresh with a new run, after a gap longer than the context, and when the clock or the nodes' widths have
-changed for good. One odd observation never restarts it.
+While every frame of a run has come as one observation, that closes it. Otherwise it closes when every known node has
+reported, when a later frame begins, or when `close` is called. History starts afresh with a new run, after a gap longer
+than the context, and when the clock or the nodes' widths have changed for good. One odd observation never restarts it.
 """
 
 from collections import deque

@@ -67,6 +67,8 @@ class Grid:
         self._clock = start
         """The nominal time of the newest frame."""
         self._lag, self._reports = 0.0, 0
+        self._piecemeal = False
+        """Whether a frame's nodes have ever come in more than one observation."""
         self._widths: dict[str, int] = {}
         self._columns: dict[str, int] = {}
         self._hold(np.empty((32, 0, 0)), np.empty((32, 0)))
@@ -75,8 +77,8 @@ class Grid:
 
     @property
     def complete(self) -> bool:
-        """Whether every known node has reported in the newest frame."""
-        return not np.isnan(self._times[len(self._edges) - 1]).any()
+        """Whether nothing more is to be expected for the newest frame."""
+        return not (self._piecemeal and np.isnan(self._times[len(self._edges) - 1]).any())
 
     def frames_to(self, t: float) -> int:
         """How many frames after the newest `t` falls."""
@@ -99,6 +101,9 @@ class Grid:
         nodes, t = observation.nodes, observation.t
         if ahead > 0:
             self._advance(ahead)
+        elif self._widths and not self._piecemeal:
+            reported = ~np.isnan(self._times[len(self._edges) - 1 + ahead])
+            self._piecemeal = not all(name in self._columns and reported[self._columns[name]] for name in nodes)
         if not nodes.keys() <= self._widths.keys():
             self._widen({name: len(values) for name, values in nodes.items()})
         # For so few values at a time, a plain loop over the arrays' memory is several times as quick as numpy.

@@ -137,6 +137,7 @@ def test_a_frozen_pool_recognises_but_never_trains(slow_mode):
 
 def test_a_frame_with_a_missing_node_waits_only_briefly():
     engine, records = Engine(SETTINGS, Pool()), observations(oscillators(1, 20))
+    records[:1] = [Observation("stream", 0.0, {name: row}) for name, row in records[0].nodes.items()]
     records[-1] = Observation("stream", records[-1].t, {"n0": [0.0, 1.0]})
     assert engine.step(records, now=10).outputs == engine.step([], now=10.1).outputs == []
     assert [forecast.t for forecast in engine.step([], now=11).outputs] == [records[-1].t]

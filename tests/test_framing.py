@@ -30,8 +30,16 @@ def test_ticks_come_after_the_warm_up_and_then_every_stride(step):
     assert ticks[0].frames.step == 1
 
 
+def test_where_frames_come_whole_a_missing_node_is_not_waited_for_until_one_comes_apart():
+    whole = [*map(at, (0, 1, 1, 2, 3)), at(4, a=[4])]
+    assert due(feed(whole)[1]) == [4]
+    framer, ticks = feed([*whole, at(4, b=[-4]), at(5), at(6), at(7, a=[7])])
+    assert due(ticks) == [4]
+    assert framer.close().frames.values[4, :, 0].tolist() == [4, -4]
+
+
 def test_a_frame_with_a_missing_node_closes_when_a_later_one_begins_or_on_request():
-    partial = [*map(at, range(4)), at(4, a=[4])]
+    partial = [at(0, a=[0]), at(0, b=[0]), *map(at, range(1, 4)), at(4, a=[4])]
     framer, ticks = feed(partial)
     assert ticks == []
     assert np.isnan(framer.close().frames.values[-1, 1, 0])

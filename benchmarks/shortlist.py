@@ -36,8 +36,6 @@ COLUMNS = {
     "It holds the true mode": "{true:.1%}",
     "The full search finds it": "{found:.1%}",
     "Error over the full search's": "{error:.2f}",
-    "Full search, ms": "{full_ms:.1f}",
-    "With the shortlist, ms": "{short_ms:.1f}",
     "Update, s": "{update:.2f}",
 }
 
@@ -97,13 +95,6 @@ def _compare(
     for name, rival in ("replay", Replay), ("nearest", Nearest):
         ranks = _ranks(rival, order, windows, seed)
         figures[name] = float(np.mean([order.index(modes[at]) in own for at, own in zip(chosen, ranks, strict=True)]))
-
-    pool, some = Pool(modes), windows[:: max(len(windows) // 100, 1)]
-    for name, among in ("full_ms", lambda _: None), ("short_ms", lambda window: [shortlist.pick(window, modes)]):
-        began = process_time()
-        for window in some:
-            pool.trials([window], among(window))
-        figures[name] = 1000 * (process_time() - began) / len(some)
     return figures
 
 

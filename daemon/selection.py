@@ -4,30 +4,58 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msgode.daemon.decision import LEAVE
+from msgode.daemon.decision import ENTER, LEAVE
 from msgode.daemon.stream import Stream
-from msgode.model.familiarity import Oddness
+from msgode.model.familiarity import Oddness, least_misfit
+from msgode.model.mode import Mode
 from msgode.model.pool import Pool, Trial
 from msgode.model.shortlist import Shortlist
 from msgode.model.signature import signature
+from msgode.model.window import Window
 
 # Nats per unit of the log of a mode's selection error over the best, and the most that this can add.
 ERROR_WEIGHT, MOST_PENALTY = 1.5, 4.5
 # A mode is not blamed for being this much worse than the last value, as any is after a collision.
 LAST_VALUE_SLACK = 1.5
+# So many modes are tried in the time that it takes to shorten the list and try that.
+FEW = 20
+
+
+class Field:
+    """The modes of a large pool that are worth running on a window, judged by their motion, which needs no network.
+
+    One whose motion alone costs ENTER cannot gain. From LEAVE on, its forecast cannot change the others' costs either.
+    """
+
+    def __init__(self, window: Window, pool: Pool, present: str | None) -> None:
+        self.window, self._present, self._fitting = window, present, pool.fitting(window)
+        motion = signature(window.values)
+        self._least = {mode.id: 0 if mode.id == present else least_misfit(mode, motion) for mode in self._fitting}
+        self.modes = tuple(mode for mode in self._fitting if self._least[mode.id] < LEAVE)
+        self.ruled_out = {id: cost for id, cost in self._least.items() if cost >= LEAVE}
+
+    def few(self, shortlist: Shortlist) -> tuple[Mode, ...]:
+        few = tuple(mode for mode in self.modes if self._least[mode.id] < ENTER)
+        if len(few) <= FEW:
+            return few
+        listed = shortlist.pick(self.window, self._fitting, self._present)
+        return tuple(mode for mode in listed if self._least[mode.id] < ENTER)
 
 
 def select(streams: Sequence[Stream], pool: Pool, shortlist: Shortlist | None) -> None:
     """A large pool is tried in part first, and whole wherever that leaves anything open."""
-    windows = {stream: stream.trial_window() for stream in streams}
-    if shortlist:
-        few = [shortlist.pick(window, pool.fitting(window), stream.decision.mode) for stream, window in windows.items()]
-        for stream, trial in zip(streams, pool.trials([*windows.values()], few), strict=True):
-            if not stream.decision.wants_all(own := costs(trial)):
-                stream.weigh(trial, own, pool)
-                del windows[stream]
-    for stream, trial in zip(windows, pool.trials([*windows.values()]), strict=True):
-        stream.weigh(trial, costs(trial), pool)
+    if not shortlist:
+        for stream, trial in zip(streams, pool.trials([stream.trial_window() for stream in streams]), strict=True):
+            stream.weigh(trial, costs(trial), pool)
+        return
+    for stream in streams:
+        field = Field(stream.trial_window(), pool, stream.decision.mode)
+        few = field.few(shortlist)
+        [trial] = pool.trials([field.window], [few])
+        if stream.decision.wants_all(own := costs(trial)) and len(few) < len(field.modes):
+            [trial] = pool.trials([field.window], [field.modes])
+            own = costs(trial)
+        stream.weigh(trial, own | field.ruled_out, pool)
 
 
 def costs(trial: Trial | None) -> dict[str, float]:

@@ -36,7 +36,16 @@ class Oddness(NamedTuple):
     @property
     def misfit(self) -> float:
         """How much less likely than the mode's most usual window, in nats."""
-        return ((0 if math.isnan(self.error) else self.error) ** 2 + max(self.motion, 0) ** 2) / 2
+        return _misfit(0 if math.isnan(self.error) else self.error, self.motion)
+
+
+def least_misfit(mode: Mode, signature: Floats) -> float:
+    """On a window with this signature, whatever the mode's error there."""
+    return _misfit(0, motion_oddness(mode.calibration.motion.distance(signature)))
+
+
+def _misfit(error: float, motion: float) -> float:
+    return (error**2 + max(motion, 0) ** 2) / 2
 
 
 def spread(mode: Mode) -> float:

@@ -78,7 +78,8 @@ class Shortlist:
     def pick(self, window: Window, fitting: Sequence[Mode], present: str | None = None) -> tuple[Mode, ...]:
         """Of `fitting`, in their own order: the first of both rankings, the `present` mode, and any never taught."""
         first, second = (set(ranking[LENGTH:]) for ranking in self.rankings(window, fitting))
-        return tuple(mode for mode in fitting if mode.id == present or mode.id not in first or mode.id not in second)
+        behind = (first & second) - {present}
+        return tuple(mode for mode in fitting if mode.id not in behind)
 
     def rankings(self, window: Window, modes: Sequence[Mode]) -> list[list[str]]:
         """The ids of those `modes` that it was taught, likeliest first: by GCL, and by their nearest summary."""

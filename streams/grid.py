@@ -138,8 +138,9 @@ class Grid:
         count = len(self._edges)
         values, times = self._values[:count].copy(), self._times[:count].copy()
         if np.isnan(values[-1]).any():
-            newest = np.take_along_axis(values[::-1], np.isnan(values[::-1]).argmin(0)[None], 0)[0]
-            self._latest = np.where(np.isnan(newest), self._latest, newest)
+            backwards = np.concatenate([values[::-1], self._latest[None]]).reshape(count + 1, -1)
+            newest = backwards[np.isnan(backwards).argmin(0), np.arange(self._latest.size)]
+            self._latest = newest.reshape(self._latest.shape)
         else:
             self._latest = values[-1]
         widths = tuple(self._widths.values())

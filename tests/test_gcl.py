@@ -9,6 +9,7 @@ import torch
 
 from benchmarks import digits
 from msgode.daemon import selection
+from msgode.daemon.decision import LEAVE
 from msgode.model.gcl import GraphPenalty, Memory, draw_graph
 from msgode.model.pool import Pool
 from msgode.model.shortlist import LARGE_POOL, LENGTH, Shortlist
@@ -89,4 +90,17 @@ def test_a_wrong_shortlist_costs_time_and_never_the_answer(strangers, slow_mode,
 
     monkeypatch.setattr(selection.Shortlist, "pick", wrong)
     assert story([*strangers, slow_mode, fast_mode]) == story([slow_mode, fast_mode])
-    assert fast_mode.id in picks
+    assert slow_mode.id in picks
+
+
+def test_a_mode_that_moves_otherwise_is_not_run_and_loses_what_it_would_have(slow_mode, fast_mode):
+    pool = Pool([slow_mode, fast_mode])
+    for seed in range(10):
+        past = window(oscillators(3, 24, seed))
+        field, whole = selection.Field(past, pool, None), selection.costs(pool.trials([past])[0])
+        assert field.modes == (fast_mode,)
+        assert LEAVE <= field.ruled_out[slow_mode.id] <= whole[slow_mode.id]
+        assert selection.costs(pool.trials([past], [field.modes])[0]) == pytest.approx(
+            {fast_mode.id: whole[fast_mode.id]}, abs=0.01
+        )
+    assert selection.Field(past, pool, slow_mode.id).modes == (slow_mode, fast_mode)

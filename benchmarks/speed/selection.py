@@ -10,7 +10,7 @@ from benchmarks.shortlist import FAMILIES, TRAINING_RUNS
 from benchmarks.speed.bench import SEED, Bench, Row, race
 from benchmarks.speed.network import forecasting
 from msgode.daemon.decision import THOROUGH
-from msgode.daemon.selection import costs
+from msgode.daemon.selection import Field, costs
 from msgode.model.learning import learn
 from msgode.model.mode import Mode
 from msgode.model.pool import Pool
@@ -33,24 +33,22 @@ def measure(bench: Bench) -> Iterator[Row]:
     def whole(pool: Pool) -> None:
         costs(pool.trials([next(windows)])[0])
 
-    def listed() -> None:
-        window = next(windows)
-        costs(pool.trials([window], [shortlist.pick(window, pool.fitting(window))])[0])
-
-    def routine() -> None:
-        for _ in range(THOROUGH):
-            listed()
-        whole(pool)
+    def as_the_daemon() -> None:
+        for turn in range(THOROUGH):
+            field = Field(next(windows), pool, None)
+            few = field.few(shortlist)
+            for tried in [few] if turn or few == field.modes else [few, field.modes]:
+                costs(pool.trials([field.window], [tried])[0])
 
     works = {"A lone forecast": forecasting(bench.mode, bench.windows[:1], bench.task.horizon)}
-    works |= {f"Among {count}": partial(whole, Pool(modes[:count])) for count in (1, 8, 32, len(modes))}
-    settled = f"Among {len(modes)}, by shortlist, and every {THOROUGH}th time whole as well"
-    seconds = race(works | {settled: routine}, bench.rounds)
+    works |= {f"Among {count}, every mask": partial(whole, Pool(modes[:count])) for count in (1, 8, 32, len(modes))}
+    settled = f"Among {len(modes)}, as the daemon does for a settled stream"
+    seconds = race(works | {settled: as_the_daemon}, bench.rounds)
     seconds[settled] /= THOROUGH
     for name, own in seconds.items():
         yield {
             "Work": name,
             "ms": f"{1000 * own:.2f}",
             "In lone forecasts": f"{own / seconds['A lone forecast']:.1f}",
-            "In choices among 8": f"{own / seconds['Among 8']:.1f}",
+            "In choices among 8": f"{own / seconds['Among 8, every mask']:.1f}",
         }

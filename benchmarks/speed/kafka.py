@@ -79,6 +79,7 @@ def latency(bench: Bench) -> Iterator[Row]:
             "Forecasts a second": f"{rate:.0f}",
             "Median, ms": f"{np.median(waits):.0f}",
             "99%, ms": f"{np.quantile(waits, 0.99):.0f}",
+            "99% after the first sixth, ms": f"{np.quantile(waits[len(waits) // 6 :], 0.99):.0f}",
             "Longest, ms": f"{max(waits):.0f}",
         }
 

@@ -35,11 +35,11 @@ class Field:
         self.ruled_out = {id: cost for id, cost in self._least.items() if cost >= LEAVE}
 
     def few(self, shortlist: Shortlist) -> tuple[Mode, ...]:
-        few = tuple(mode for mode in self.modes if self._least[mode.id] < ENTER)
-        if len(few) <= FEW:
-            return few
-        listed = shortlist.pick(self.window, self._fitting, self._present)
-        return tuple(mode for mode in listed if self._least[mode.id] < ENTER)
+        few = self._hopeful(self.modes)
+        return few if len(few) <= FEW else self._hopeful(shortlist.pick(self.window, self._fitting, self._present))
+
+    def _hopeful(self, modes: Sequence[Mode]) -> tuple[Mode, ...]:
+        return tuple(mode for mode in modes if self._least[mode.id] < ENTER)
 
 
 def select(streams: Sequence[Stream], pool: Pool, shortlist: Shortlist | None) -> None:

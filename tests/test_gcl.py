@@ -89,7 +89,9 @@ def test_a_wrong_shortlist_costs_time_and_never_the_answer(strangers, slow_mode,
         return tuple(mode for mode in fitting if mode in strangers[:3] or mode.id == present)
 
     monkeypatch.setattr(selection.Shortlist, "pick", wrong)
+    monkeypatch.setattr(selection, "FEW", 0)
     assert story([*strangers, slow_mode, fast_mode]) == story([slow_mode, fast_mode])
+    assert fast_mode.id in picks
     assert slow_mode.id in picks
 
 

@@ -14,7 +14,7 @@ from msgode.model.mode import Mode
 from msgode.model.pool import Pool
 from msgode.model.training import Progress
 from msgode.streams import files, wire
-from msgode.streams.records import Forecast, InputError, Observation, Record
+from msgode.streams.records import Forecast, InputError, Irregularity, Observation, Record
 from msgode.streams.runs import Recording, gather
 
 Data = str | PathLike[str] | Iterable[Record]
@@ -76,5 +76,6 @@ def from_array(
 def _recording(data: Data, settings: Settings) -> Recording:
     records = files.read(Path(data), settings.input) if isinstance(data, str | PathLike) else map(wire.vet, data)
     recording = gather(records, settings.window.fixed_step, settings.window.context)
-    report(recording.rejected, len(recording.rejected), usable=bool(recording.stretches))
+    collided = recording.irregular[Irregularity.COLLIDED]
+    report(recording.rejected, len(recording.rejected), usable=bool(recording.stretches), collided=collided)
     return recording

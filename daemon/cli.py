@@ -4,8 +4,9 @@ import gc
 import json
 import logging
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
@@ -23,6 +24,8 @@ SIMULATOR_FLAGS = {
     "rate": "frames per second and stream sent to Kafka; 0 is no limit",
     "seed": "the random seed",
 }
+_RECORDING = "a recording: messages, one on each line, a table (CSV, TSV or Parquet), or a folder of either"
+_MODULES = {"simulate": "sending", "check": "check", "modes": "curation"}
 
 
 class _Parser(ArgumentParser):
@@ -46,6 +49,7 @@ def daemon_main(argv: Sequence[str] | None = None) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    arguments.set += getattr(arguments, "more", None) or []
     if arguments.command == "simulate":
         given = {flag: getattr(arguments, flag) for flag in SIMULATOR_FLAGS if getattr(arguments, flag) is not None}
         if arguments.systems:
@@ -54,15 +58,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
         arguments.set += [f"simulator.{flag}={value}" for flag, value in given.items()]
 
-    def run(settings: Settings) -> None:
-        if arguments.command == "simulate":
-            from msgode.daemon.sending import simulate
-
-            simulate(arguments, settings)
-        else:
-            from msgode.daemon import commands
-
-            getattr(commands, arguments.command)(arguments, settings)
+    def run(settings: Settings) -> int | None:
+        module = import_module(f"msgode.daemon.{_MODULES.get(arguments.command, 'commands')}")
+        status: int | None = getattr(module, arguments.function)(arguments, settings)
+        return status
 
     try:
         return _guarded("msgode", arguments, run, "msgode: %(message)s")
@@ -70,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _guarded(program: str, arguments: Namespace, run: Callable[[Settings], None], log_format: str) -> int:
+def _guarded(program: str, arguments: Namespace, run: Callable[[Settings], int | None], log_format: str) -> int:
     logging.basicConfig(level=logging.WARNING, format=log_format)
     logging.getLogger("msgode").setLevel(logging.INFO)
     # The client logs every retry of every connection. What matters of that is said once, by our own code.
@@ -80,11 +79,10 @@ def _guarded(program: str, arguments: Namespace, run: Callable[[Settings], None]
     # Once glibc has seen so large a block freed, it keeps smaller ones for reuse and does not map each one anew.
     bytes(30 << 20)
     try:
-        run(load_settings(arguments.config, arguments.set))
+        return run(load_settings(arguments.config, arguments.set)) or 0
     except (InputError, OSError) as error:
         print(f"{program}: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
-    return 0
 
 
 def _add_common(parser: ArgumentParser, *, config_required: bool = False) -> None:
@@ -99,10 +97,9 @@ def _parser() -> ArgumentParser:
 
     def command(name: str, help: str, *, reads: bool = True) -> ArgumentParser:
         own = commands.add_parser(name, help=help, description=help)
+        own.set_defaults(function=name)
         if reads:
-            own.add_argument(
-                "file", type=Path, metavar="FILE", help="a recording: JSON Lines, or a table with a header"
-            )
+            own.add_argument("file", type=Path, metavar="FILE", help=_RECORDING)
         _add_common(own)
         return own
 
@@ -128,4 +125,39 @@ def _parser() -> ArgumentParser:
     simulate.add_argument("--once", action="store_true", help="stop sending to Kafka after one pass")
     simulate.add_argument("--recording", type=Path, metavar="FILE", help="send this recording instead")
     simulate.add_argument("--speed", type=float, default=1.0, help="times the recording's own pace; 0 is no limit")
+
+    check = command("check", "Try the settings on a sample of the source, and change nothing.", reads=False)
+    check.add_argument("file", type=Path, nargs="?", metavar="FILE", help=f"in place of the source, {_RECORDING}")
+    check.add_argument("--records", type=int, default=50_000, metavar="N", help="the most to sample")
+    check.add_argument("--seconds", type=float, default=10, metavar="N", help="the longest to wait for Kafka's records")
+    _add_modes(commands.add_parser("modes", help="List and change the modes in state_dir, also under a daemon."))
     return parser
+
+
+def _add_modes(parser: ArgumentParser) -> None:
+    _add_common(parser)
+    actions = parser.add_subparsers(dest="action", required=True)
+
+    def action(name: str, help: str, function: str = "", mode: str = "") -> ArgumentParser:
+        own = actions.add_parser(name, help=help, description=help)
+        own.set_defaults(function=function or name)
+        if mode:
+            own.add_argument("mode", metavar=mode, help="a mode's id or name")
+        # Plain defaults here would erase the same options given before the action.
+        own.add_argument("--config", metavar="FILE", default=SUPPRESS, help="the settings, in YAML")
+        own.add_argument("--set", metavar="KEY.PATH=VALUE", dest="more", action="append", help="change one setting")
+        return own
+
+    listing = action("list", "Show the pool.", "list_modes").add_mutually_exclusive_group()
+    listing.add_argument("--json", action="store_true", help="as /modes serves it")
+    listing.add_argument("--removed", action="store_true", help="show the modes that can be restored")
+    action("rename", "Name a mode.", mode="MODE").add_argument("name", metavar="NAME")
+    merge = action("merge", "Let the first mode take the others' place.", mode="KEEPER")
+    merge.add_argument("others", nargs="+", metavar="MODE", help="those that go")
+    action("delete", "Take a mode out of the pool. Its files stay.", mode="MODE")
+    action("restore", "Undo a mode's deletion or merger.", mode="MODE")
+    export = action("export", "Write a mode to one file.", mode="MODE")
+    export.add_argument("--out", type=Path, metavar="FILE", required=True, help="the file to write")
+    importing = action("import", "Add an exported mode.", "import_mode")
+    importing.add_argument("file", type=Path, metavar="FILE")
+    importing.add_argument("--name", help="in place of its own")

@@ -16,7 +16,8 @@ from msgode.daemon.journal import report
 from msgode.daemon.settings import Settings
 from msgode.daemon.store import Store
 from msgode.streams import files
-from msgode.streams.records import Forecast, InputError, Record, Rejection
+from msgode.streams.paths import JSON_LINES, spare
+from msgode.streams.records import Forecast, InputError, Irregularity, Record, Rejection
 from msgode.streams.transport import FileSink, paths_in
 
 
@@ -26,7 +27,7 @@ def replay(arguments: Namespace, settings: Settings) -> None:
     from msgode.daemon.engine import Result
 
     records, store, paths = _read(arguments.file, settings), Store(settings.state_dir), paths_in(arguments.out)
-    files.spare(arguments.file, *paths.values())
+    spare(arguments.file, *paths.values())
     if arguments.save:
         store.prepare()
     plot = None
@@ -46,12 +47,14 @@ def replay(arguments: Namespace, settings: Settings) -> None:
         if plot:
             plot.add(result)
         for mode in result.learned if arguments.save else ():
-            store.save(mode)
+            with store.locked():
+                store.add(mode)
 
     with closing(FileSink(paths, append=False)) as sink:
         summary = replaying.replay(records, settings, store.load(), emit, _Bar("training", "steps"))
     count = sum(summary.rejected.values())
-    report(rejected, count, usable=bool(summary.forecasts) or summary.records > count)
+    collided = summary.irregularities.get(Irregularity.COLLIDED, 0)
+    report(rejected, count, usable=bool(summary.forecasts) or summary.records > count, collided=collided)
     (arguments.out / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
     if plot:
         plot.save(arguments.plot)
@@ -65,7 +68,8 @@ def learn(arguments: Namespace, settings: Settings) -> None:
     records, store = _read(arguments.file, settings), Store(settings.state_dir)
     store.prepare()
     mode = api.learn(records, arguments.name, modes=store.load(), settings=settings, progress=_Bar("training", "steps"))
-    store.save(mode)
+    with store.locked():
+        mode = store.add(mode)
     print(f"Learned {mode.id} ({mode.name}), version {mode.version}, from {mode.frames} frames on {mode.device}.")
     print(
         "Held-out errors: " + ", ".join(f"{name} {mode.errors[name]:.4g}" for name in ("network", "last_value", "mean"))
@@ -74,7 +78,7 @@ def learn(arguments: Namespace, settings: Settings) -> None:
 
 def predict(arguments: Namespace, settings: Settings) -> None:
     records, pool = _read(arguments.file, settings), Store(settings.state_dir).load()
-    files.spare(arguments.file, arguments.out)
+    spare(arguments.file, arguments.out)
     forecasts = api.predict(records, pool, settings=settings, progress=_Bar("forecasting", "runs"))
     with closing(FileSink({Forecast: arguments.out}, append=False)) as sink:
         sink.send(forecasts)
@@ -86,8 +90,10 @@ def _read(path: Path, settings: Settings) -> Iterator[Record]:
     records = files.read(path, settings.input)
     if not sys.stderr.isatty():
         return records
-    with path.open("rb") as file:
-        lines = sum(1 for _ in file)
+    lines = None
+    if path.suffix.lower() in JSON_LINES and path.is_file() and settings.input.format == "native":
+        with path.open("rb") as file:
+            lines = sum(1 for _ in file)
     return iter(tqdm(records, path.name, lines, unit=" records", leave=False))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgode.daemon.settings import Settings
 from msgode.streams import files, simulator
+from msgode.streams.paths import spare
 from msgode.streams.records import Event, Forecast, Observation, Record, Rejection
 from msgode.streams.transport import FileSink, LocalSource, Sink, Source, output_paths
 
@@ -13,7 +14,7 @@ def open_source(settings: Settings) -> Source:
     if settings.source.type == "kafka":
         from msgode.streams.consumer import KafkaSource
 
-        return KafkaSource(settings.kafka, settings.input.clock)
+        return KafkaSource(settings.kafka, settings.input)
     if settings.source.type == "file":
         return LocalSource(files.read(Path(settings.source.path or ""), settings.input))
     simulation = settings.simulator
@@ -28,7 +29,7 @@ def open_sink(settings: Settings) -> Sink:
         return KafkaSink(settings.kafka, {Forecast: topics.forecasts, Event: topics.events, Rejection: topics.rejected})
     paths = output_paths(Path(settings.sink.path or "")) if settings.sink.type == "file" else {}
     if settings.source.type == "file":
-        files.spare(Path(settings.source.path or ""), *paths.values())
+        spare(Path(settings.source.path or ""), *paths.values())
     return FileSink(paths, append=True)
 
 

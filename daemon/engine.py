@@ -21,7 +21,7 @@ from msgode.model.pool import Pool
 from msgode.model.shortlist import LARGE_POOL, Shortlist
 from msgode.model.verdict import Verdict
 from msgode.streams.framing import Tick
-from msgode.streams.records import MAX_STREAMS, EventKind, Output, Reason, Record, Rejection
+from msgode.streams.records import MAX_STREAMS, EventKind, Irregularity, Output, Reason, Record, Rejection
 
 FRAME_WAIT = 0.5
 IDLE_SECONDS = 600.0
@@ -38,6 +38,8 @@ class Result:
     ticks: list[tuple[str, Tick, Score | None]] = field(default_factory=list)
     learned: list[Mode] = field(default_factory=list)
     """New modes and versions, in the order in which to store them."""
+    irregular: list[tuple[str, Irregularity, int]] = field(default_factory=list)
+    """Streams, what was odd about them, and how often."""
 
 
 class Engine:
@@ -91,6 +93,7 @@ class Engine:
     def settle(self, job: Job, outcome: Outcome) -> Result:
         """Act on what came of a job."""
         result, lead = Result(), self._leads.pop(job.number, None)
+        outcome = outcome.rebased(self.pool)
         members = self._recruiter.settle(job, outcome.verdict)
         self.shortlist = outcome.shortlist or self.shortlist
         if lead and outcome.verdict:
@@ -102,6 +105,20 @@ class Engine:
             self._admit(keeper, result)
         _collect([*self.streams.values(), *filter(None, [lead])], result)
         return result
+
+    def revise(self, pool: Pool) -> Result:
+        """Go on with a pool that a user has changed."""
+        result, self.pool = Result(), pool
+        heirs = {id: mode for mode in pool for id in (mode.id, *mode.absorbed)}
+        for stream in self.streams.values():
+            if stream.mode and (heir := heirs.get(stream.mode.id)) is not stream.mode:
+                stream.inherit(heir)
+        _collect(self.streams.values(), result)
+        return result
+
+    def errand(self) -> Job:
+        """A job that only measures the pool and brings the shortlist up to date."""
+        return self._recruiter.errand()
 
     def _heed(self, verdict: Verdict, lead: Stream, start: Moment, waiting: Sequence[Stream], result: Result) -> None:
         """The streams that are `waiting`, still in the challenger's episodes, take the mode that the verdict names."""
@@ -181,7 +198,7 @@ class Engine:
         self._unexamined = 0
         if self._wants_shortlist:
             self._wants_shortlist = False
-            result.jobs.append(self._recruiter.errand())
+            result.jobs.append(self.errand())
         if not self._settings.training.enabled:
             return
         running = [stream.episode for stream in self.streams.values() if stream.episode]
@@ -200,3 +217,6 @@ def _collect(streams: Iterable[Stream], result: Result) -> None:
         result.outputs += [*stream.framer.rejected, *stream.events]
         stream.framer.rejected.clear()
         stream.events.clear()
+        if noted := stream.framer.noted:
+            result.irregular += [(stream.name, kind, count) for kind, count in noted.items()]
+            noted.clear()

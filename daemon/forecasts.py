@@ -54,7 +54,8 @@ def forecast_of(
         return None
     times = tick.t + frames.step * np.arange(1, len(mean) + 1, dtype=np.float64)
     id = stable_id(stream, tick.run, float(tick.t))
-    return Forecast(id, stream, tick.run, tick.t, mode.id if mode else None, mode.name if mode else None, times, nodes)
+    mode_id, mode_name = (mode.id, mode.name) if mode else (None, None)
+    return Forecast(id, stream, tick.run, tick.t, mode_id, mode_name, times, nodes, frames.features)
 
 
 @kernel

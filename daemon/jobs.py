@@ -30,11 +30,30 @@ class Outcome:
     merger: Verdict | None = None
     shortlist: Shortlist | None = None
 
+    def rebased(self, pool: Pool) -> "Outcome":
+        """Without what a user's changes to the pool have overtaken while the job ran."""
+        if self.verdict and not _follows(self.verdict, pool):
+            return Outcome(Verdict("a user changed the mode meanwhile"), None, self.shortlist)
+        if self.merger and (keeper := self.merger.learned):
+            changed = replace(self, merger=None).applied(pool)
+            twin = changed.get(keeper.absorbed[-1])
+            if not twin or twin.name or not _follows(self.merger, changed):
+                return replace(self, merger=None)
+        return self
+
     def applied(self, pool: Pool) -> Pool:
         for verdict in self.verdict, self.merger:
             if verdict and verdict.learned:
                 pool = pool.add(verdict.learned)
         return pool
+
+
+def _follows(verdict: Verdict, pool: Pool) -> bool:
+    """Whether what it learned is a new mode, or the next version of one in the pool."""
+    if not verdict.learned:
+        return True
+    old = pool.get(verdict.learned.id)
+    return verdict.learned.version == (old.version if old else 0) + 1
 
 
 def work(

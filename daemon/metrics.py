@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollecto
 from msgode.daemon.engine import Result
 from msgode.daemon.scorecard import COVERED, FORECASTERS, SCORED, Scorecard
 from msgode.model.forgetting import Performance
-from msgode.streams.records import Event, EventKind, Forecast, Reason, Record
+from msgode.streams.records import Event, EventKind, Forecast, Irregularity, Reason, Record
 
 
 class Metrics:
@@ -25,6 +25,7 @@ class Metrics:
         self._observations = counter("observations", "Observations accepted.")
         self._forecasts = counter("forecasts", "Forecasts made.")
         self._rejected = counter("rejected", "Records rejected.", "reason")
+        self._irregular = counter("irregularities", "Oddities of streams' timing and sensors.", "kind")
         self._events = counter("events", "Mode events.", "event")
         self._switches = counter("mode_switches", "Switches of a stream to a known mode.")
         self._dropped = counter("outputs_dropped", "Outputs that the broker refused as too large.")
@@ -45,6 +46,8 @@ class Metrics:
         self.unsaved = gauge("modes_unsaved", "Modes in use that could not be written to the state folder yet.")
         for reason in Reason:
             self._rejected.labels(reason.value)
+        for oddity in Irregularity:
+            self._irregular.labels(oddity.value)
         for kind in EventKind:
             self._events.labels(kind.value)
         self._accepted = 0
@@ -65,6 +68,8 @@ class Metrics:
             else:
                 self._rejected.labels(output.reason.value).inc()
                 self._accepted -= 1
+        for _, oddity, count in result.irregular:
+            self._irregular.labels(oddity.value).inc(count)
         self._forecasts.inc(forecasts)
         self._raise_to(self._observations, self._accepted)
         for stream, tick, score in result.ticks:

@@ -23,12 +23,16 @@ POOLED = 4
 _RUNS_AT_ONCE = 256
 
 
+def check_name(name: str) -> None:
+    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
+        raise InputError(f"a mode's name must have 1 to {MAX_NAME} printable characters")
+
+
 def learn_mode(
     recording: Recording, name: str, pool: Pool, settings: Settings, progress: Progress | None = None
 ) -> Mode:
     """A mode from every run of `recording`. If `pool` has one of that name, this is its next version."""
-    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
-        raise InputError(f"a mode's name must have 1 to {MAX_NAME} printable characters")
+    check_name(name)
     runs = [window_of(tick) for _, tick in recording.stretches]
     if len(widths := sorted({run.features for run in runs})) > 1:
         raise InputError(f"one mode cannot learn nodes with {widths[0]} values and nodes with {widths[-1]}")

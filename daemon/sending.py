@@ -11,6 +11,7 @@ from msgode.daemon.journal import report
 from msgode.daemon.settings import Settings
 from msgode.daemon.stopping import stop_flag
 from msgode.streams import files, simulator
+from msgode.streams.paths import JSON_LINES, spare
 from msgode.streams.records import InputError, Observation, Rejection
 from msgode.streams.transport import MAX_BACKLOG_BYTES, FileSink, LocalSource, Sink
 
@@ -21,7 +22,7 @@ def simulate(arguments: Namespace, settings: Settings) -> None:
         if not arguments.speed >= 0:
             raise InputError("--speed must not be negative")
         records, pace = files.read(arguments.recording, settings.input), as_recorded(arguments.speed)
-        files.spare(arguments.recording, *filter(None, [arguments.out]))
+        spare(arguments.recording, *filter(None, [arguments.out]))
     else:
         simulation = replace(simulation, repeat=simulation.repeat and not (arguments.out or arguments.once))
         records, pace = simulator.simulate(simulation), evenly(simulation.rate * simulation.streams)
@@ -48,7 +49,7 @@ def simulate(arguments: Namespace, settings: Settings) -> None:
 
 def _open(arguments: Namespace, settings: Settings) -> Sink:
     if arguments.out:
-        if arguments.out.suffix.lower() not in files.JSON_LINES:
+        if arguments.out.suffix.lower() not in JSON_LINES:
             raise InputError(f"--out {arguments.out} must end in .jsonl")
         return FileSink({Observation: arguments.out}, append=False)
     from msgode.streams.producer import KafkaSink

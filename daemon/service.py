@@ -16,15 +16,18 @@ from msgode.daemon import web
 from msgode.daemon.compute import one_thread, pick_device, recipe_of
 from msgode.daemon.endpoints import open_sink, open_source
 from msgode.daemon.engine import Engine, Result
+from msgode.daemon.jobs import Job
 from msgode.daemon.journal import Journal
+from msgode.daemon.listing import describe_modes
 from msgode.daemon.metrics import Metrics
 from msgode.daemon.settings import Settings
 from msgode.daemon.store import Store
-from msgode.daemon.trainer import Trainer
+from msgode.daemon.trainer import Report, Trainer
 from msgode.model.forgetting import Performance, measure
 from msgode.model.mode import Mode
-from msgode.streams.cluster import UnreachableError
-from msgode.streams.records import Record
+from msgode.model.pool import Pool
+from msgode.model.shortlist import LARGE_POOL
+from msgode.streams.records import Record, UnreachableError
 from msgode.streams.transport import MAX_BACKLOG_BYTES, Position, Sink, Source
 
 log = logging.getLogger(__name__)
@@ -76,6 +79,7 @@ class Service:
         self._checkpoints: deque[tuple[int, Position]] = deque()
         """How many outputs had been sent when the source stood at each position."""
         self._unsaved: list[Mode] = []
+        self._finished: tuple[Job, Report] | None = None
         self._save_at = self._checkpoint_at = 0.0
 
     def load(self) -> None:
@@ -92,7 +96,7 @@ class Service:
             while not (stop.is_set() or source.finished):
                 self._turn(source, sink)
             self._publish(sink, self._engine.finish(learn=not stop.is_set()))
-            while not stop.is_set() and (self._trainer.jobs or sink.acknowledged() < sink.sent):
+            while not stop.is_set() and (self._trainer.jobs or self._finished or sink.acknowledged() < sink.sent):
                 self._turn(source, sink)
             self._checkpoints.append((sink.sent, source.position()))
         finally:
@@ -111,16 +115,12 @@ class Service:
         self.status.ready = source.ready and not paused
         self._publish(sink, self._engine.step(records, now), records)
 
-        if finished := self._trainer.poll(self._engine.pool, self._engine.shortlist):
-            job, (outcome, performance) = finished
-            result = self._engine.settle(job, outcome)
-            self._unsaved += result.learned
-            self._save()
-            if performance:
-                self._show(performance)
-            self._publish(sink, result)
-        if self._unsaved and now >= self._save_at:
-            self._save()
+        self._finished = self._finished or self._trainer.poll(self._engine.pool, self._engine.shortlist)
+        if self._finished or now >= self._checkpoint_at:
+            # While a command changes the pool, the loop goes on and leaves the pool alone.
+            with self._store.locked(wait=False) as held:
+                if held:
+                    self._tend_pool(sink, now)
 
         if now >= self._checkpoint_at:
             self._checkpoint_at = now + CHECKPOINT_SECONDS
@@ -131,10 +131,41 @@ class Service:
             self.metrics.count_faults(sink.dropped, self._trainer.failures)
             self.metrics.count_errors()
 
+    def _tend_pool(self, sink: Sink, now: float) -> None:
+        """Take up users' changes first, so that the trainer's are made on top of them."""
+        if self._store.changed():
+            self._revise(sink)
+        if self._finished:
+            (job, (outcome, performance)), self._finished = self._finished, None
+            result = self._engine.settle(job, outcome)
+            self._unsaved += result.learned
+            self._save()
+            if performance:
+                self._show(performance)
+            self._publish(sink, result)
+        if self._unsaved and now >= self._save_at:
+            self._save()
+
+    def _revise(self, sink: Sink) -> None:
+        before, stored = self._engine.pool, self._store.load()
+        self._unsaved = [mode for mode in self._unsaved if not self._store.is_deleted(mode.id)]
+        pool = Pool([*stored, *self._unsaved])
+        if set(pool) == set(before):
+            return
+        self._publish(sink, self._engine.revise(pool))
+        log.info("the modes in %s were changed; there are now %d", self._store.folder, len(pool))
+        # Measuring takes time by the square of the pool, so the trainer does it for a large one.
+        if len(pool) < LARGE_POOL:
+            self._show(measure(pool))
+        else:
+            self._show(self._performance)
+            self._trainer.jobs.append(self._engine.errand())
+
     def _publish(self, sink: Sink, result: Result, records: Sequence[Record] = ()) -> None:
         sink.send(result.outputs)
         self._trainer.jobs += result.jobs
         self._journal.note(result.outputs, monotonic())
+        self._journal.note_irregular(result.irregular, monotonic())
         self.metrics.count(records, result)
         self.metrics.streams.set(len(self._engine.streams))
         self.metrics.jobs.set(len(self._trainer.jobs))
@@ -149,7 +180,7 @@ class Service:
     def _save(self) -> None:
         try:
             while self._unsaved:
-                self._store.save(self._unsaved[0])
+                self._store.add(self._unsaved[0])
                 self._unsaved.pop(0)
         except OSError as error:
             log.error("mode %s is in use but not saved, which will be tried again: %s", self._unsaved[0].id, error)
@@ -157,5 +188,6 @@ class Service:
         self.metrics.unsaved.set(len(self._unsaved))
 
     def _show(self, performance: Performance) -> None:
+        performance = self._performance = performance.of(self._engine.pool)
         self.metrics.show(performance)
-        self.status.modes = web.describe_modes(self._engine.pool, performance)
+        self.status.modes = describe_modes(self._engine.pool, performance)

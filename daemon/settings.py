@@ -12,6 +12,7 @@ import yaml
 from msgspec import Meta, Struct
 
 from msgode.streams.cluster import Cluster
+from msgode.streams.framing import WARM_UP, Cadence
 from msgode.streams.mapping import Input
 from msgode.streams.records import InputError
 from msgode.streams.simulator import Simulation
@@ -48,6 +49,10 @@ class WindowSettings(_Section, frozen=True):
     def fixed_step(self) -> float | None:
         return None if self.step == "auto" else self.step
 
+    @property
+    def cadence(self) -> Cadence:
+        return Cadence(self.fixed_step, self.context, min(self.context, WARM_UP), self.stride)
+
 
 class TrainingSettings(_Section, frozen=True):
     enabled: bool = True
@@ -69,11 +74,15 @@ class Settings(_Section, frozen=True):
     sink: SinkSettings = SinkSettings()
     simulator: Simulation = Simulation()
     kafka: Cluster = msgspec.field(default_factory=Cluster)
-    input: Input = Input()
+    input: Input = msgspec.field(default_factory=Input)
     window: WindowSettings = WindowSettings()
     training: TrainingSettings = TrainingSettings()
     state_dir: Annotated[str, Meta(min_length=1)] = "state"
     http: HttpSettings = HttpSettings()
+
+    def __post_init__(self) -> None:
+        if unread := sorted(self.input.topics.keys() - set(self.kafka.topics.inputs)):
+            raise ValueError(f"input.topics has {unread[0]!r}, which kafka.topics.observations does not list")
 
 
 class _Loader(yaml.SafeLoader):
@@ -108,7 +117,7 @@ def load_settings(path: str | Path | None = None, overrides: Iterable[str] = ())
         return msgspec.convert(_expand(_known(tree, Settings, "")), Settings, strict=False)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$.")
-        raise InputError(f"bad setting {where.rstrip('`')}: {problem}") from None
+        raise InputError(f"{f'bad setting {where}'.rstrip('` ')}: {problem}") from None
 
 
 def _parse(text: str | bytes, where: str) -> Any:
@@ -125,6 +134,8 @@ def _known(tree: Any, section: Any, prefix: str) -> Any:
     """`tree` without its empty keys. An unknown key is an error that suggests the nearest one."""
     if get_origin(section) is Literal and "${" not in str(tree) and tree not in get_args(section):
         raise InputError(f"bad setting {prefix[:-1]}: {tree!r} is not one of {', '.join(sorted(get_args(section)))}")
+    if get_origin(section) is dict and isinstance(tree, dict):
+        return {key: _known(value, get_args(section)[1], f"{prefix}{key}.") for key, value in tree.items()}
     if not (isinstance(tree, dict) and isinstance(section, type) and issubclass(section, Struct)):
         return tree
     types = {field.name: field.type for field in msgspec.structs.fields(section)}

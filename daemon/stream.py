@@ -18,7 +18,7 @@ from msgode.model.mode import Mode, same_step
 from msgode.model.pool import Pool, Trial
 from msgode.model.signature import signature
 from msgode.model.window import Floats, Window, join
-from msgode.streams.framing import WARM_UP, Cadence, Framer, Tick
+from msgode.streams.framing import Framer, Tick
 from msgode.streams.records import Event, EventKind, Evidence, Forecast
 
 PIECE_FRAMES = 10
@@ -46,7 +46,7 @@ class Stream:
 
     def __init__(self, name: str, window: WindowSettings, shelve: Callable[[Episode], None]) -> None:
         self.name = name
-        self.framer = Framer(Cadence(window.fixed_step, window.context, min(window.context, WARM_UP), window.stride))
+        self.framer = Framer(window.cadence)
         self.decision = Decision(window.context)
         self.mode: Mode | None = None
         self.episode: Episode | None = None
@@ -127,6 +127,17 @@ class Stream:
         if self.decision.mode != mode.id:
             self.decision.enter(mode.id, self.decision.age)
         self.mode = mode
+
+    def inherit(self, heir: Mode | None) -> None:
+        """A user has changed the stream's mode, merged it into `heir`, or deleted it."""
+        if not (heir and heir.fits(self.past)):
+            self.decision.enter(None, self._window.context)
+            self._start = self._moment(1)
+            self._move(Move(None, True, 0), None, "a user removed its mode", {})
+            return
+        if heir.id != self.mode_id:
+            self.announce(EventKind.MERGED, heir.id, "a user merged them", {})
+        self.renew(heir)
 
     def forecast(self, network: Floats | None) -> Forecast | None:
         context = self._window.context

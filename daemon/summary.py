@@ -25,6 +25,7 @@ class Summary:
     records: int
     forecasts: int
     rejected: dict[str, int]
+    irregularities: dict[str, int]
     events: dict[str, int]
     modes: list[str]
     forecasts_by_mode: dict[str, int]
@@ -35,6 +36,7 @@ class Tally:
         self.records = 0
         self._marks: dict[tuple[object, ...], Marks] = {}
         self._rejected: Counter[str] = Counter()
+        self._irregular: Counter[str] = Counter()
         self._events: Counter[str] = Counter()
         self._by_mode: Counter[str] = Counter()
 
@@ -44,6 +46,8 @@ class Tally:
             if key not in self._marks:
                 self._marks[key] = Marks(tick.frames.latest.size)
             self._marks[key].add(tick, score)
+        for _, kind, count in result.irregular:
+            self._irregular[kind.value] += count
         for output in result.outputs:
             if isinstance(output, Forecast):
                 self._by_mode[output.mode or "none"] += 1
@@ -65,6 +69,7 @@ class Tally:
             self.records,
             self._by_mode.total(),
             dict(self._rejected),
+            dict(self._irregular),
             dict(self._events),
             [mode.id for mode in pool],
             dict(self._by_mode),

@@ -27,7 +27,7 @@ SILENCE_SECONDS = 600.0
 IDLE_SECONDS = 300.0
 
 Report = tuple[Outcome, Performance | None]
-"""If the outcome changes the pool, the changed pool's performance comes with it."""
+"""The pool's performance comes with an outcome that changes it, and with an errand's."""
 
 
 class Trainer:
@@ -115,4 +115,4 @@ def _serve(pipe: Connection) -> None:
             pool = Pool(modes)
             outcome = work(job, pool, shortlist, recipe, device, beat)
             changed = outcome.applied(pool)
-            _send(pipe, (outcome, None if changed is pool else measure(changed)))
+            _send(pipe, (outcome, None if changed is pool and job.runs else measure(changed)))

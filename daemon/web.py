@@ -6,13 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from time import monotonic
 
-import msgspec
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from msgode.daemon.settings import HttpSettings
-from msgode.model.forgetting import Performance
-from msgode.model.pool import Pool
 from msgode.streams.records import InputError
 
 STALL_SECONDS = 120.0
@@ -25,28 +22,6 @@ class Status:
     """When the loop last went round."""
     ready: bool = False
     modes: bytes = b"[]"
-
-
-def describe_modes(pool: Pool, performance: Performance) -> bytes:
-    return msgspec.json.encode(
-        [
-            {
-                "id": mode.id,
-                "name": mode.name,
-                "version": mode.version,
-                "size_bytes": mode.parameters.size_bytes,
-                "errors": mode.errors | {"probes": performance.errors[mode.id]},
-                "forgetting": performance.forgetting[mode.id],
-                "features": mode.parameters.backbone.features,
-                "nodes": mode.parameters.data.nodes,
-                "step": mode.parameters.data.step,
-                "frames": mode.frames,
-                "device": mode.device,
-                "absorbed": mode.absorbed,
-            }
-            for mode in pool
-        ]
-    )
 
 
 def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry) -> ThreadingHTTPServer:

@@ -18,6 +18,11 @@ class Performance:
     forgetting: dict[str, float]
     """Each error less what it was when the mode was admitted."""
 
+    def of(self, pool: Pool) -> "Performance":
+        """For the modes of a pool that has changed since. A newcomer has the error that it was admitted with."""
+        errors = {mode.id: self.errors.get(mode.id, mode.errors["probes"]) for mode in pool}
+        return Performance(errors, {mode.id: self.forgetting.get(mode.id, 0.0) for mode in pool})
+
     @property
     def average(self) -> float:
         return fmean(self.errors.values() or [0])

@@ -60,7 +60,7 @@ def widened(mode: Mode, exam: Exam) -> Mode:
 
 
 def no_worse_on_probes(new: Mode, old: Mode) -> bool:
-    if not _as_general(new, old):
+    if not as_general(new, old):
         return False
     exam = Exam(old.probes, old.probe_scale)
     after, before = exam.misses(new), exam.misses(old)
@@ -71,16 +71,26 @@ def merger(mode: Mode, pool: Pool) -> Verdict | None:
     """Merge `mode` with a twin, if it has one. A mode that a user named is never the one to go."""
     for other in pool:
         for keeper, twin in (other, mode), (mode, other):
-            if keeper.id == twin.id or twin.name or not _as_general(keeper, twin):
+            if keeper.id == twin.id or twin.name or not as_general(keeper, twin):
                 continue
-            exam = Exam(twin.probes, twin.probe_scale)
-            errors = {own.id: exam.error(exam.misses(own)) for own in (keeper, twin)}
+            exam, errors = _compared(keeper, twin)
             if errors[keeper.id] <= AS_GOOD * errors[twin.id] and at_home(*exam.oddness(keeper), SLACK):
-                merged = replace(widened(keeper, exam), absorbed=(*keeper.absorbed, *twin.absorbed, twin.id))
+                merged = absorb(keeper, twin)[0]
                 return Verdict("it forecasts the other mode's probes as well, with its usual error", errors, merged)
     return None
 
 
-def _as_general(new: Mode, old: Mode) -> bool:
+def absorb(keeper: Mode, twin: Mode) -> tuple[Mode, dict[str, float]]:
+    """`keeper`, made at home where `twin` is, and both modes' errors there. It must be `as_general`."""
+    exam, errors = _compared(keeper, twin)
+    return replace(widened(keeper, exam), absorbed=(*keeper.absorbed, *twin.absorbed, twin.id)), errors
+
+
+def _compared(keeper: Mode, twin: Mode) -> tuple[Exam, dict[str, float]]:
+    exam = Exam(twin.probes, twin.probe_scale)
+    return exam, {own.id: exam.error(exam.misses(own)) for own in (keeper, twin)}
+
+
+def as_general(new: Mode, old: Mode) -> bool:
     """Whether `new` fits every stream that `old` does."""
     return new.parameters.data.nodes in (None, old.parameters.data.nodes) and new.fits(old.probes[0].past)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from msgode.streams.records import InputError
+from msgode.streams.records import InputError, UnreachableError
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,3 @@ class Cluster(Struct, frozen=True, forbid_unknown_fields=True):
             log.warning("could not create the missing topics: %s", error)
         finally:
             admin.close()
-
-
-class UnreachableError(InputError):
-    """The broker may yet come up."""

@@ -3,25 +3,28 @@
 import logging
 from collections.abc import Hashable
 from time import monotonic
+from typing import Any
 
 from kafka import KafkaConsumer, OffsetAndMetadata, errors
 from kafka.structs import MemberState
 
-from msgode.streams import wire
 from msgode.streams.cluster import Cluster
-from msgode.streams.records import InputError, Origin, Reason, Record, Rejection
-from msgode.streams.times import TimeFormat
+from msgode.streams.decoding import decoder
+from msgode.streams.mapping import Input
+from msgode.streams.records import InputError, Origin, Reason, Record, Rejection, UnreachableError
 from msgode.streams.transport import BATCH, Position
 
 log = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 10.0
+REGISTRY_RETRY_SECONDS = 2.0
 
 
 class KafkaSource:
     finished = False
 
-    def __init__(self, cluster: Cluster, clock: TimeFormat) -> None:
+    def __init__(self, cluster: Cluster, mapping: Input) -> None:
+        self._decoders = {topic: decoder(mapping.of(topic)) for topic in cluster.topics.inputs}
         cluster.create_topics(cluster.topics.inputs)
         # No deserializer: after one raises, kafka-python's next poll never returns.
         self._consumer = cluster.connect(
@@ -37,7 +40,8 @@ class KafkaSource:
             metrics_enabled=False,
         )
         self._consumer.subscribe(cluster.topics.inputs)
-        self._clock = clock
+        self._stalled_until = 0.0
+        """While a schema registry is away. It is 0 once it has answered again."""
         self._read: dict[Hashable, int] = {}
         self._committed: dict[Hashable, int] = {}
         self._committing = self._failing = False
@@ -46,7 +50,8 @@ class KafkaSource:
     def ready(self) -> bool:
         # Without a broker, polls just come back empty. Only the heartbeats show that it is gone.
         heartbeat = self._consumer._coordinator.heartbeat
-        return self._joined and bool(monotonic() - max(heartbeat.last_receive, heartbeat.last_reset) < SILENCE_SECONDS)
+        heard = monotonic() - max(heartbeat.last_receive, heartbeat.last_reset) < SILENCE_SECONDS
+        return self._joined and bool(heard) and not self._stalled_until
 
     @property
     def _joined(self) -> bool:
@@ -54,7 +59,7 @@ class KafkaSource:
 
     def poll(self, timeout: float, *, paused: bool) -> list[Record]:
         consumer = self._consumer
-        if paused:
+        if paused or monotonic() < self._stalled_until:
             consumer.pause(*consumer.assignment())
         else:
             consumer.resume(*consumer.paused())
@@ -75,13 +80,23 @@ class KafkaSource:
                 raise InputError(f"cannot read from Kafka: {error}") from error
             log.warning("reading from Kafka failed and will be tried again: %s", error)
             return []
-        records = []
+        records: list[Record] = []
+        stalled = False
         for partition, batch in batches.items():
-            topic, number = partition
-            seen = self._seen(partition)
-            if fresh := [record for record in batch if record.offset not in seen]:
-                records += [wire.decode(Origin(topic, number, r.offset, r.value or b""), self._clock) for r in fresh]
-                self._read[partition] = fresh[-1].offset + 1
+            decode, seen = self._decoders[partition.topic], self._seen(partition)
+            for record in (record for record in batch if record.offset not in seen):
+                try:
+                    records += [] if stalled else decode(origin_of(record))
+                except UnreachableError as error:
+                    if not self._stalled_until:
+                        log.warning("%s; the input waits for it", error)
+                    stalled = True
+                if stalled:
+                    self._consumer.seek(partition, record.offset)
+                    break
+                self._read[partition] = record.offset + 1
+        if batches:
+            self._stalled_until = monotonic() + REGISTRY_RETRY_SECONDS if stalled else 0.0
         return records
 
     def _seen(self, partition: Hashable) -> range:
@@ -89,14 +104,11 @@ class KafkaSource:
         return range(self._committed.get(partition, 0), self._read.get(partition, 0))
 
     def _skip(self, error: Exception) -> list[Record]:
-        """Step over one offset that the client cannot parse. Only its fetcher knows which partition that is in."""
-        partition = self._consumer._fetcher._next_partition_records.topic_partition
-        offset = self._consumer.position(partition, timeout_ms=5000)
-        self._consumer.seek(partition, offset + 1)
-        if offset in self._seen(partition):
+        partition, rejection = step_over(self._consumer, error)
+        if rejection.origin.offset in self._seen(partition):
             return []
-        self._read[partition] = offset + 1
-        return [Rejection(Reason.UNREADABLE, str(error), Origin(partition.topic, partition.partition, offset))]
+        self._read[partition] = rejection.origin.offset + 1
+        return [rejection]
 
     def position(self) -> Position:
         return dict(self._read)
@@ -137,3 +149,16 @@ class KafkaSource:
             self._consumer.close(autocommit=False, timeout_ms=3000)
         except errors.KafkaError as error:
             log.warning("could not leave the consumer group: %s", error)
+
+
+def origin_of(record: Any) -> Origin:
+    timestamp = record.timestamp if record.timestamp and record.timestamp > 0 else None
+    return Origin(record.topic, record.partition, record.offset, record.value or b"", record.key, timestamp)
+
+
+def step_over(consumer: Any, error: Exception) -> tuple[Hashable, Rejection]:
+    """Pass one offset that the client cannot parse. Only its fetcher knows which partition that is in."""
+    partition = consumer._fetcher._next_partition_records.topic_partition
+    offset = consumer.position(partition, timeout_ms=5000)
+    consumer.seek(partition, offset + 1)
+    return partition, Rejection(Reason.UNREADABLE, str(error), Origin(partition.topic, partition.partition, offset))

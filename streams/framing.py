@@ -2,21 +2,35 @@
 
 While every frame of a run has come as one observation, that closes it. Otherwise it closes when every known node has
 reported, when a later frame begins, or when `close` is called. History starts afresh with a new run, after a gap longer
-than the context, and when the clock or the nodes' widths have changed for good. One odd observation never restarts it.
+than the context, and when the clock, the rate or the nodes' widths have changed for good. One odd timestamp never
+restarts it.
 """
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 
 from msgspec import Struct
 
-from msgode.streams.grid import Frames, Grid, UnfitError, check_size
+from msgode.streams.grid import Frames, Grid
 from msgode.streams.meter import StepMeter
-from msgode.streams.records import Links, Observation, Reason, Rejection
+from msgode.streams.records import (
+    MAX_CHANNELS,
+    Irregularity,
+    Links,
+    Observation,
+    Reason,
+    Rejection,
+    UnfitError,
+    check_size,
+)
+from msgode.streams.strays import Strays
 
 WARM_UP = 20
-# So many misfits in a row mean that the stream has changed, not that the records are bad.
-PERSISTENCE = 5
+# So many frames of misfits in a row mean that the stream has changed, not that the records are bad. It takes more if
+# most of its nodes have no part in them.
+PERSISTENCE, PATIENCE = 5, 50
+# A new rate must hold for so many frames, and differ by this factor.
+RATE_FRAMES, RATE_FACTOR = 40, 1.25
 _MAX_REPEATS = 1_000
 
 
@@ -49,6 +63,7 @@ class Framer:
     def __init__(self, cadence: Cadence) -> None:
         self.queue: deque[Observation] = deque()
         self.rejected: list[Rejection] = []
+        self.noted: Counter[Irregularity] = Counter()
         self._cadence = cadence
         self._step = cadence.step
         self._meter = None if cadence.step else StepMeter()
@@ -59,8 +74,11 @@ class Framer:
         self._grid: Grid | None = None
         self._run: str | None = None
         self._links: Links | None = None
-        self._leap: Observation | None = None
-        self._misfits = 0
+        self._leapt: list[Observation] = []
+        self._leaps: Strays | None = None
+        self._misfits: Strays | None = None
+        self._watch: StepMeter | None = None
+        """Measures the step again, while it is in doubt."""
         self._t = 0.0
         self._handed = self._due = 0
 
@@ -86,15 +104,18 @@ class Framer:
 
     def finish(self) -> Tick | None:
         """End this history, and hand on what is left of it."""
-        if self._leap:
-            self._reject_leap()
+        self._reject_leaps()
         tick = self._tick() if self._grid and self._grid.frames > self._handed else None
-        self._grid = None
+        self._grid = self._misfits = self._watch = None
         return tick
 
     def _measure(self, meter: StepMeter) -> None:
         observation = self.queue[0]
+        if not observation.nodes and observation.edges is None:
+            self.queue.popleft()
+            return
         _check_alone(observation)
+        meter.check(observation)
         if not meter.add(observation):
             self._repeats += 1
             if self._repeats > _MAX_REPEATS:
@@ -109,7 +130,7 @@ class Framer:
     def _place(self) -> Tick | None:
         """Take the first queued observation, unless a tick must come before it."""
         observation, grid = self.queue[0], self._grid
-        if not grid or observation.edges or not observation.nodes:
+        if not grid or (observation.edges and observation.edges is not self._links) or not observation.nodes:
             _check_alone(observation)
         if observation.run != self._run:
             if grid:
@@ -122,27 +143,28 @@ class Framer:
             return None
         if not grid:
             assert self._step
-            grid = self._grid = Grid(self._step, observation.t, self._links)
+            grid = self._grid = Grid(self._step, observation.t, self._links, self.noted)
             self._handed, self._due, self._t = 0, self._cadence.first, observation.t
 
         ahead = grid.frames_to(observation.t)
         if ahead > self._cadence.context:
-            return self._after_leap(observation)
-        if self._leap:
-            self._reject_leap()
+            return self._after_leap(grid, observation)
+        if self._leapt:
+            self._reject_leaps()
         try:
-            if not grid.holds(ahead):
+            if not (grid.holds(ahead) or (not self._handed and -ahead < self._cadence.context)):
                 raise UnfitError(Reason.LATE, f"t is {-ahead} frames behind the stream's newest, {self._t!r}")
-            grid.check(observation)
+            grid.roster.check(observation)
         except UnfitError as error:
-            self._misfits += 1
-            if self._misfits < PERSISTENCE or error.reason is Reason.TOO_LARGE:
+            if not self._moved_on(grid, observation, error.reason):
                 raise
             return self.finish()
         if ahead > 0 and self.waiting:
             return self._tick()
+        if grid.uneven and self._rate_changed(grid, observation):
+            return self._restart(Irregularity.RATE_CHANGE)
         grid.add(observation, ahead)
-        self._t, self._misfits = max(self._t, observation.t), 0
+        self._t, self._misfits = max(self._t, observation.t), None
         self._accept()
         return self._tick() if self.waiting and grid.complete else None
 
@@ -155,25 +177,54 @@ class Framer:
         if observation.edges is not None:
             self._links = observation.edges
 
-    def _after_leap(self, observation: Observation) -> Tick | None:
-        """Hold an observation from far ahead until the next shows whether the stream went there too."""
-        assert self._step
-        if not self._leap or observation.t < self._leap.t - self._cadence.context * self._step:
-            if self._leap:
-                self._reject_leap()
-            self._leap = self._pop()
+    def _moved_on(self, grid: Grid, observation: Observation, reason: Reason) -> bool:
+        """Whether to believe a misfit and not the history, which a lone first frame never outweighs."""
+        if reason is Reason.TOO_LARGE:
+            return False
+        self._misfits = self._misfits or Strays(grid.step, len(grid.roster.columns))
+        self._misfits.add(observation)
+        moved = self._misfits.convincing(PERSISTENCE, PATIENCE)
+        if reason is Reason.LATE and (moved := moved or grid.frames == 1):
+            self.noted[Irregularity.CLOCK_JUMP] += 1
+        return moved
+
+    def _rate_changed(self, grid: Grid, observation: Observation) -> bool:
+        if self._cadence.step or self._muted:
+            grid.uneven = False
+            return False
+        self._watch = self._watch or StepMeter()
+        self._watch.add(observation)
+        if self._watch.rounds < RATE_FRAMES:
+            return False
+        step, self._watch, grid.uneven = self._watch.steady_step(), None, False
+        return step is not None and not 1 / RATE_FACTOR < step / grid.step < RATE_FACTOR
+
+    def _after_leap(self, grid: Grid, observation: Observation) -> Tick | None:
+        """Hold observations from far ahead until the next ones show whether the stream went there too."""
+        context = self._cadence.context
+        if self._leapt and (observation.t < self._leapt[0].t - context * grid.step or self._leapt[2 * MAX_CHANNELS :]):
+            self._reject_leaps()
+        self._leaps = self._leaps or Strays(grid.step, len(grid.roster.columns))
+        self._leaps.add(observation)
+        if not self._leaps.convincing(2, min(PATIENCE, context)):
+            self._leapt.append(self._pop())
             return None
-        self.queue.appendleft(self._leap)
-        self._leap = None
+        self.queue.extendleft(reversed(self._leapt))
+        self._muted += len(self._leapt) * (self._muted > 0)
+        self._leapt = []
+        return self._restart(Irregularity.CLOCK_JUMP)
+
+    def _reject_leaps(self) -> None:
+        for leap in self._leapt:
+            detail = f"t leapt from {self._t!r} to {leap.t!r} and the stream did not follow"
+            self.rejected.append(Rejection(Reason.BAD_TIME, detail, leap.origin))
+        self._leapt, self._leaps = [], None
+
+    def _restart(self, cause: Irregularity) -> Tick | None:
+        self.noted[cause] += 1
         if not self._cadence.step and not self._muted:
             self._meter = StepMeter()
         return self.finish()
-
-    def _reject_leap(self) -> None:
-        assert self._leap
-        detail = f"t leapt from {self._t!r} to {self._leap.t!r} and the stream did not follow"
-        self.rejected.append(Rejection(Reason.BAD_TIME, detail, self._leap.origin))
-        self._leap = None
 
     def _tick(self) -> Tick:
         assert self._grid

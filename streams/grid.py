@@ -1,27 +1,21 @@
 """One run's observations, sorted into frames."""
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from msgode.streams import records
-from msgode.streams.records import Links, Observation, Reason
+from msgode.streams.records import Features, Irregularity, Links, Observation
+from msgode.streams.roster import Roster
 
 # How far the frames' clock moves towards each frame's reports. It follows a step that was measured slightly wrong.
 _TRACKING = 0.2
 
 IndexedLinks = tuple[tuple[int, int, str], ...] | None
-
-
-class UnfitError(Exception):
-    """An observation cannot join this run."""
-
-    def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +33,7 @@ class Frames:
     step: float
     latest: NDArray[np.float64]
     """[nodes, features]: the newest value of the whole run, which may be older than any frame here."""
+    features: Features | None = None
 
     def padded(self, nodes: tuple[str, ...]) -> "Frames":
         """With all of `nodes`, of which the others have never reported."""
@@ -53,146 +48,192 @@ class Frames:
             key: links and tuple((moved[a], moved[b], kind) for a, b, kind in links) for key, links in graphs.items()
         }
         edges, widths = [graphs[id(links)] for links in self.edges], tuple((*self.widths, 0)[at] for at in columns)
-        return Frames(
-            spread(self.values, 1), spread(self.times, 1), edges, nodes, widths, self.step, spread(self.latest, 0)
-        )
+        values, times, latest = spread(self.values, 1), spread(self.times, 1), spread(self.latest, 0)
+        return replace(self, values=values, times=times, edges=edges, nodes=nodes, widths=widths, latest=latest)
 
 
 class Grid:
-    def __init__(self, step: float, start: float, links: Links | None = None) -> None:
+    def __init__(self, step: float, start: float, links: Links | None, noted: Counter[Irregularity]) -> None:
         self.step = step
         self.frames = 1
         """Counted from the start, with those that were dropped."""
         self.links = links
+        self.roster = Roster()
+        self.uneven = False
+        """Set when a frame is skipped or filled twice, as after a change of rate."""
+        self._noted = noted
         self._clock = start
         """The nominal time of the newest frame."""
         self._lag, self._reports = 0.0, 0
-        self._piecemeal = False
-        """Whether a frame's nodes have ever come in more than one observation."""
-        self._widths: dict[str, int] = {}
-        self._columns: dict[str, int] = {}
+        self._piecemeal = self._split = False
+        """Whether a frame's nodes, and whether one node's values, have ever come in more than one observation."""
+        self._awaited: list[int] | None = None
+        """The newest frame's cells that may still be empty."""
         self._hold(np.empty((32, 0, 0)), np.empty((32, 0)))
         self._latest: NDArray[np.float64] = np.empty((0, 0))
         self._edges: list[IndexedLinks] = [None]
+        self._silent: set[str] = set()
 
     @property
     def complete(self) -> bool:
-        """Whether nothing more is to be expected for the newest frame."""
-        return not (self._piecemeal and np.isnan(self._times[len(self._edges) - 1]).any())
+        """Whether the newest frame has everything that the held ones had."""
+        if not self._piecemeal:
+            return True
+        held = (self._values if self._split else self._times)[: len(self._edges)]
+        if self._awaited is None:
+            self._awaited = np.flatnonzero(~np.isnan(held).all(0)).tolist()
+        newest = held[-1].flat
+        while self._awaited and not math.isnan(newest[self._awaited[-1]]):
+            self._awaited.pop()
+        return not self._awaited
 
     def frames_to(self, t: float) -> int:
         """How many frames after the newest `t` falls."""
         frames = (t - self._clock) / self.step + 0.5
         return math.floor(frames if abs(frames) < 1e15 else math.copysign(1e15, frames))
 
-    def check(self, observation: Observation) -> None:
-        """Raise UnfitError unless the observation's nodes can join."""
-        widths = self._widths
-        new = {name: len(row) for name, row in observation.nodes.items() if widths.get(name) != len(row)}
-        if not new:
-            return
-        if changed := next((name for name in new if name in widths), None):
-            detail = f"node {changed!r} had {widths[changed]} values and now has {new[changed]}"
-            raise UnfitError(Reason.WRONG_WIDTH, detail)
-        check_size(len(widths) + len(new), max(self._values.shape[2], *new.values()))
-
     def add(self, observation: Observation, ahead: int) -> None:
         """Put a checked observation `ahead` frames after the newest. A later value replaces an earlier one."""
-        nodes, t = observation.nodes, observation.t
+        roster, t = self.roster, observation.t
+        nodes = roster.enrol(observation)
+        if not roster.settled:
+            self._make_room()
         if ahead > 0:
             self._advance(ahead)
-        elif self._widths and not self._piecemeal:
-            reported = ~np.isnan(self._times[len(self._edges) - 1 + ahead])
-            self._piecemeal = not all(name in self._columns and reported[self._columns[name]] for name in nodes)
-        if not nodes.keys() <= self._widths.keys():
-            self._widen({name: len(values) for name, values in nodes.items()})
+        elif ahead < 0:
+            self._noted[Irregularity.OUT_OF_ORDER] += 1
+            self._reach_back(1 - ahead - len(self._edges))
+        shared = ahead < 0 or self._reports > 0
         # For so few values at a time, a plain loop over the arrays' memory is several times as quick as numpy.
         cells: Any = self._flat_values.data
         times: Any = self._flat_times.data
         _, count, features = self._values.shape
-        first = (len(self._edges) - 1 + (ahead if ahead < 0 else 0)) * count
+        first, again = (len(self._edges) - 1 + (ahead if ahead < 0 else 0)) * count, None
         for name, values in nodes.items():
-            at = first + self._columns[name]
+            at = first + roster.columns[name]
+            if shared:
+                found = self._meet(values, at * features, t - times[at])
+                again = again if found in (None, Irregularity.REPEATED) and again else found
             times[at] = t
             at *= features
             for value in values:
                 if value is not None and value == value:
                     cells[at] = value
                 at += 1
-        if ahead >= 0:
+        if again:
+            self._noted[again] += 1
+            self.uneven |= again is Irregularity.CROWDED
+        if ahead >= 0 and again is not Irregularity.REPEATED:
             self._lag += t - self._clock
             self._reports += 1
-            if observation.edges is not None:
-                self.link(observation.edges)
+        if ahead >= 0 and observation.edges is not None:
+            self.link(observation.edges)
 
     def link(self, links: Links | None) -> None:
-        if links is not None and links != self.links:
+        if links is not None and links is not self.links and links != self.links:
             self.links = links
-            self._edges[-1] = self._indexed()
+            if self.roster.settled:
+                self._edges[-1] = self._indexed()
 
     def holds(self, ahead: int) -> bool:
         return ahead > -len(self._edges)
 
     def take(self, keep: int) -> Frames:
         """A copy of the frames held, of which only the last `keep` are held on to."""
-        count = len(self._edges)
+        roster, count = self.roster, len(self._edges)
+        if not roster.settled:
+            self._settle()
         values, times = self._values[:count].copy(), self._times[:count].copy()
         if np.isnan(values[-1]).any():
             backwards = np.concatenate([values[::-1], self._latest[None]]).reshape(count + 1, -1)
             newest = backwards[np.isnan(backwards).argmin(0), np.arange(self._latest.size)]
             self._latest = newest.reshape(self._latest.shape)
+            self._note_silent(np.isnan(values[-keep:]).all((0, 2)))
         else:
             self._latest = values[-1]
-        widths = tuple(self._widths.values())
-        frames = Frames(values, times, self._edges, tuple(self._widths), widths, self.step, self._latest)
-        self._edges = self._edges[-keep:]
+            self._silent.clear()
+        frames = Frames(values, times, self._edges, roster.nodes, roster.widths, self.step, self._latest, roster.named)
+        self._edges, self._awaited = self._edges[-keep:], None
         kept = len(self._edges)
         self._values[:kept], self._times[:kept] = values[-keep:], times[-keep:]
         self._values[kept:count] = self._times[kept:count] = np.nan
         return frames
 
+    def _meet(self, values: Sequence[float | None], at: int, later: float) -> Irregularity | None:
+        """How a node's values relate to those in the cells from `at` on, which are older by `later`, or NaN."""
+        if later != later:
+            self._piecemeal = True
+            return None
+        cells: Any = self._flat_values.data
+        found = None
+        for place, value in enumerate(values, at):
+            if value is None or value != value:
+                continue
+            if (old := cells[place]) != old:
+                if not self._split:
+                    self._piecemeal, self._split, self._awaited = True, True, None
+            elif later or old != value:
+                return Irregularity.CROWDED if later else Irregularity.COLLIDED
+            else:
+                found = Irregularity.REPEATED
+        return found
+
+    def _note_silent(self, empty: Any) -> None:
+        silent = {self.roster.nodes[at] for at in np.flatnonzero(empty).tolist()}
+        if fallen := len(silent - self._silent):
+            self._noted[Irregularity.NODE_SILENT] += fallen
+        self._silent = silent
+
     def _advance(self, ahead: int) -> None:
+        if ahead > 1:
+            self._noted[Irregularity.GAP] += 1
+            self.uneven = True
         self._clock += ahead * self.step + _TRACKING * self._lag / (self._reports or 1)
-        self._lag, self._reports = 0.0, 0
+        self._lag, self._reports, self._awaited = 0.0, 0, None
         self.frames += ahead
         self._edges += [self._edges[-1]] * ahead
         if len(self._edges) > len(self._values):
-            more = len(self._edges) * 3 // 2 - len(self._values)
-            self._hold(
-                *(np.concatenate([own, np.full((more, *own.shape[1:]), np.nan)]) for own in (self._values, self._times))
-            )
+            self._pad(frames=(0, len(self._edges) * 3 // 2 - len(self._values)))
+
+    def _reach_back(self, frames: int) -> None:
+        if frames > 0:
+            self.frames += frames
+            self._edges[:0] = self._edges[:1] * frames
+            self._pad(frames=(frames, 0))
+
+    def _make_room(self) -> None:
+        """By doubling, since sensors may join one at a time."""
+        needed = len(self.roster.columns), self.roster.widest
+        more = [max(need - room, room) * (need > room) for need, room in zip(needed, self._latest.shape, strict=True)]
+        if any(more):
+            self._pad((0, 0), *more)
+
+    def _pad(self, frames: tuple[int, int], nodes: int = 0, features: int = 0) -> None:
+        def padded(array: NDArray[np.float64], *margins: tuple[int, int]) -> NDArray[np.float64]:
+            return np.pad(array, margins, constant_values=np.nan)
+
+        self._hold(padded(self._values, frames, (0, nodes), (0, features)), padded(self._times, frames, (0, nodes)))
+        self._latest = padded(self._latest, (0, nodes), (0, features))
 
     def _hold(self, values: NDArray[np.float64], times: NDArray[np.float64]) -> None:
         """Rows after the newest frame are always NaN."""
-        self._values, self._times = values, times
-        self._flat_values, self._flat_times = values.reshape(-1), times.reshape(-1)
+        self._values, self._times = np.ascontiguousarray(values), np.ascontiguousarray(times)
+        self._flat_values, self._flat_times = self._values.reshape(-1), self._times.reshape(-1)
+        self._awaited = None
 
-    def _widen(self, widths: dict[str, int]) -> None:
-        before, values, times, latest = list(self._widths), self._values, self._times, self._latest
-        self._widths = dict(sorted((self._widths | widths).items()))
-        self._columns = {name: column for column, name in enumerate(self._widths)}
-        shape = len(values), len(self._widths), max(self._widths.values())
-        self._hold(np.full(shape, np.nan), np.full(shape[:2], np.nan))
-        moved = [self._columns[name] for name in before]
-        self._values[:, moved, : values.shape[2]], self._times[:, moved] = values, times
-        self._latest = np.full(self._values.shape[1:], np.nan)
-        self._latest[moved, : latest.shape[1]] = latest
+    def _settle(self) -> None:
+        """Move the values to the places that the roster gives them, and drop the spare room."""
+        if 0 < len(self.roster.nodes) < len(self.roster.columns):
+            self._noted[Irregularity.NODE_APPEARED] += len(self.roster.columns) - len(self.roster.nodes)
+        columns, places = self.roster.settle()
+        cells = np.array(columns)[:, None], np.array(places)
+        self._hold(self._values[:, *cells], self._times[:, columns])
+        self._latest = self._latest[cells]
         self._edges = [self._indexed()] * len(self._edges)
 
     def _indexed(self) -> IndexedLinks:
         """The links between nodes that have reported."""
         if self.links is None:
             return None
-        columns = self._columns
+        columns = self.roster.columns
         return tuple((columns[a], columns[b], kind) for a, b, kind in self.links if a in columns and b in columns)
-
-
-def check_size(nodes: int, features: int, edges: int = 0) -> None:
-    for count, limit, what in (
-        (nodes, records.MAX_NODES, "nodes"),
-        (features, records.MAX_FEATURES, "values per node"),
-        (nodes * features, records.MAX_CHANNELS, "values per frame"),
-        (edges, records.MAX_EDGES, "edges"),
-    ):
-        if count > limit:
-            raise UnfitError(Reason.TOO_LARGE, f"a stream may have at most {limit} {what}, not {count}")

@@ -9,6 +9,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 MAX_RECORD_BYTES = 4 * 2**20
+MAX_DEPTH = 32
+MAX_FIELDS = 100_000
 MAX_NAME = 256
 MAX_NODES = 5_000
 MAX_FEATURES = 256
@@ -22,8 +24,13 @@ class InputError(Exception):
     """A setting, a file or a service that the user must fix. The message is one line and names the cause."""
 
 
+class UnreachableError(InputError):
+    """The service may yet come up."""
+
+
 class Reason(StrEnum):
     NOT_JSON = "not_json"
+    BAD_FORMAT = "bad_format"
     BAD_FIELD = "bad_field"
     BAD_TIME = "bad_time"
     BAD_VALUE = "bad_value"
@@ -34,6 +41,28 @@ class Reason(StrEnum):
     UNREADABLE = "unreadable"
 
 
+class UnfitError(Exception):
+    """A record, or a part of one, must be rejected."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class Irregularity(StrEnum):
+    """Something odd about a stream's timing or sensors, which costs no rejection."""
+
+    REPEATED = "repeated"
+    COLLIDED = "collided"
+    CROWDED = "crowded"
+    OUT_OF_ORDER = "out_of_order"
+    GAP = "gap"
+    CLOCK_JUMP = "clock_jump"
+    RATE_CHANGE = "rate_change"
+    NODE_APPEARED = "node_appeared"
+    NODE_SILENT = "node_silent"
+
+
 class Origin(Struct, frozen=True, gc=False):
     """Where a record came from. For a file, `topic` is its name and `offset` counts its lines or rows from 1."""
 
@@ -41,10 +70,18 @@ class Origin(Struct, frozen=True, gc=False):
     partition: int = 0
     offset: int = 0
     value: bytes = b""
+    key: bytes | None = None
+    timestamp: int | None = None
+    """Kafka's, in milliseconds."""
 
 
 Links = Sequence[tuple[str, str, str]]
 """Directed (source, target, kind) edges. The kind is "" where none was given."""
+
+Features = Mapping[str, tuple[str, ...]]
+"""The names of nodes' values."""
+LONE = "value"
+"""The name of a value that has none but its node's."""
 
 
 class Observation(Struct, frozen=True):
@@ -58,6 +95,8 @@ class Observation(Struct, frozen=True):
     """None keeps the run's earlier edges."""
     run: str | None = None
     origin: Origin = Origin()
+    features: Features | None = None
+    """Values that are named here may come in any order, or a few at a time. Others are known by their place."""
 
 
 class Rejection(Struct, frozen=True):
@@ -88,6 +127,7 @@ class Forecast(Struct, frozen=True, omit_defaults=True):
     mode_name: str | None
     times: NDArray[np.float64]
     nodes: dict[str, NodeForecast]
+    features: Features | None = None
     part: int | None = None
     parts: int | None = None
 
@@ -124,6 +164,17 @@ class Event(Struct, frozen=True):
 
 
 Output = Forecast | Event | Rejection
+
+
+def check_size(nodes: int, features: int, edges: int = 0) -> None:
+    for count, limit, what in (
+        (nodes, MAX_NODES, "nodes"),
+        (features, MAX_FEATURES, "values per node"),
+        (nodes * features, MAX_CHANNELS, "values per frame"),
+        (edges, MAX_EDGES, "edges"),
+    ):
+        if count > limit:
+            raise UnfitError(Reason.TOO_LARGE, f"a stream may have at most {limit} {what}, not {count}")
 
 
 def stable_id(*parts: str | float | None) -> str:

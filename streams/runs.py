@@ -1,12 +1,12 @@
 """A whole recording, cut into the stretches of frames that belong together."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgode.streams.framing import Cadence, Framer, Tick
 from msgode.streams.meter import StepMeter
-from msgode.streams.records import Observation, Record, Rejection
+from msgode.streams.records import Irregularity, Observation, Record, Rejection
 
 _NEVER = 10**15
 
@@ -16,12 +16,13 @@ class Recording:
     stretches: list[tuple[str, Tick]]
     """Streams and their frames. A run is one stretch, unless it has a gap longer than the context."""
     rejected: list[Rejection]
+    irregular: Counter[Irregularity]
 
 
 def gather(records: Iterable[Record], step: float | None, context: int) -> Recording:
     """Sort each run by time and frame it. Without `step`, each stream's is measured over all its runs."""
     streams: dict[str, dict[str | None, list[Observation]]] = defaultdict(lambda: defaultdict(list))
-    stretches, rejected = [], []
+    stretches, rejected, irregular = [], [], Counter[Irregularity]()
     for record in records:
         if isinstance(record, Rejection):
             rejected.append(record)
@@ -34,7 +35,8 @@ def gather(records: Iterable[Record], step: float | None, context: int) -> Recor
         ticks = [*iter(framer.advance, None), framer.finish()]
         stretches += [(stream, tick) for tick in ticks if tick]
         rejected += framer.rejected
-    return Recording(stretches, rejected)
+        irregular += framer.noted
+    return Recording(stretches, rejected, irregular)
 
 
 def _in_order(run: list[Observation]) -> list[Observation]:

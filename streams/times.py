@@ -1,5 +1,6 @@
 """Users' timestamps as seconds, and a stream's step from the gaps between them."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Literal
@@ -8,26 +9,35 @@ import numpy as np
 from msgspec import Struct
 
 TimeUnit = Literal["s", "ms", "us", "ns"]
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 MAX_SECONDS = 1e12
+_DECIMAL = re.compile(r"-?\d++\.\d*")
 
 
 class TimeFormat(Struct, frozen=True):
     unit: TimeUnit | None = None
     zone: tzinfo = UTC
+    pattern: str | None = None
+    """For strptime. Without one, dates are ISO 8601."""
 
     def seconds(self, value: float | str | datetime) -> float:
         """Raises ValueError for anything but a date or a number of a sane size."""
         if isinstance(value, str):
-            value = datetime.fromisoformat(value.strip().upper())
+            text = value.strip()
+            if self.pattern:
+                value = datetime.strptime(text, self.pattern)
+            elif text.isdecimal() and len(text) != len("20240315"):
+                value = int(text)
+            else:
+                value = float(text) if _DECIMAL.fullmatch(text) else datetime.fromisoformat(text.upper())
         if isinstance(value, datetime):
             return (value if value.tzinfo else value.replace(tzinfo=self.zone)).timestamp()
         size = abs(value)
         # 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
         unit = self.unit or ("s" if size < 1e11 else "ms" if size < 1e14 else "us" if size < 1e17 else "ns")
-        if not size < MAX_SECONDS * _PER_SECOND[unit]:
+        if not size < MAX_SECONDS * PER_SECOND[unit]:
             raise ValueError(f"it is not within {MAX_SECONDS:g} seconds of zero")
-        return value / _PER_SECOND[unit]
+        return value / PER_SECOND[unit]
 
 
 def measure_step(gaps: Sequence[float]) -> float:

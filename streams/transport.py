@@ -9,7 +9,7 @@ from time import monotonic, sleep
 from typing import Protocol
 
 from msgode.streams import wire
-from msgode.streams.files import JSON_LINES
+from msgode.streams.paths import JSON_LINES
 from msgode.streams.records import Event, Forecast, Observation, Output, Record, Rejection
 
 Position = Mapping[Hashable, int]

@@ -14,24 +14,30 @@ from msgode.streams.records import Forecast, Observation, Origin, Output, Reason
 from msgode.streams.times import MAX_SECONDS, TimeFormat
 
 KEPT_BYTES = 64 * 1024
+_OTHER_FORMS = "; for messages of another form, set input.format"
 
 _Name = Annotated[str, Meta(min_length=1, max_length=records.MAX_NAME)]
 _Label = _Name | int
 _Value = Annotated[float, Meta(ge=-records.MAX_VALUE, le=records.MAX_VALUE)] | None
 
 
-class _Edge(Struct, array_like=True, forbid_unknown_fields=True):
+class Edge(Struct, array_like=True, forbid_unknown_fields=True, frozen=True):
     source: _Label
     target: _Label
     kind: _Name | float | None = None
+
+    def link(self) -> tuple[str, str, str]:
+        kind = f"{self.kind:.12g}" if isinstance(self.kind, float) else self.kind or ""
+        return str(self.source), str(self.target), kind
 
 
 class _Message(Struct):
     stream: _Label
     t: int | float | str
     nodes: dict[_Name, Annotated[list[_Value], Meta(min_length=1)]]
-    edges: list[_Edge] | None = None
+    edges: list[Edge] | None = None
     run: Annotated[str, Meta(max_length=records.MAX_NAME)] | int | None = None
+    features: dict[_Name, tuple[_Name, ...]] | None = None
 
 
 def _plain(value: Any) -> Any:
@@ -54,7 +60,8 @@ def decode(origin: Origin, clock: TimeFormat) -> Record:
     try:
         message = _decoder.decode(origin.value)
     except msgspec.ValidationError as error:
-        return Rejection(Reason.BAD_VALUE if "$.nodes[" in str(error) else Reason.BAD_FIELD, str(error), origin)
+        detail = str(error) + _OTHER_FORMS * ("missing required" in str(error))
+        return Rejection(Reason.BAD_VALUE if "$.nodes[" in detail else Reason.BAD_FIELD, detail, origin)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         return Rejection(Reason.NOT_JSON, str(error), origin)
     except RecursionError:
@@ -63,11 +70,12 @@ def decode(origin: Origin, clock: TimeFormat) -> Record:
         t = clock.seconds(message.t)
     except (ValueError, OverflowError) as error:
         return Rejection(Reason.BAD_TIME, f"t is neither seconds nor ISO 8601: {str(error)[:200]}", origin)
-    edges = None
-    if message.edges is not None:
-        edges = [(str(edge.source), str(edge.target), _kind(edge.kind)) for edge in message.edges]
+    for node, names in message.features.items() if message.features else ():
+        if not len(names) == len(set(names)) == len(message.nodes.get(node, ())) > 0:
+            return Rejection(Reason.BAD_FIELD, f"features must name each value of node {node!r} once", origin)
+    edges = None if message.edges is None else [edge.link() for edge in message.edges]
     run = None if message.run is None else str(message.run)
-    return Observation(str(message.stream), t, message.nodes, edges, run, origin)
+    return Observation(str(message.stream), t, message.nodes, edges, run, origin, message.features)
 
 
 def vet(record: Record) -> Record:
@@ -81,10 +89,6 @@ def vet(record: Record) -> Record:
     return record
 
 
-def _kind(kind: str | float | None) -> str:
-    return f"{kind:.12g}" if isinstance(kind, float) else kind or ""
-
-
 def encode(record: Observation | Output) -> bytes:
     if isinstance(record, Observation):
         fields: dict[str, object] = {"stream": record.stream, "t": record.t, "nodes": record.nodes}
@@ -92,6 +96,8 @@ def encode(record: Observation | Output) -> bytes:
             fields["edges"] = [edge if edge[2] else edge[:2] for edge in record.edges]
         if record.run is not None:
             fields["run"] = record.run
+        if record.features:
+            fields["features"] = record.features
         return _encoder.encode(fields)
     if isinstance(record, Rejection):
         origin = record.origin
@@ -110,11 +116,11 @@ def encode_within(output: Observation | Output, limit: int) -> Iterator[bytes]:
     if len(whole) <= limit or not isinstance(output, Forecast):
         yield whole
         return
-    room = limit - len(encode(msgspec.structs.replace(output, nodes={}))) - 64
+    room = limit - len(encode(msgspec.structs.replace(output, nodes={}, features=None))) - 64
     groups: list[list[str]] = []
-    left = 0
+    left, named = 0, output.features or {}
     for name, node in output.nodes.items():
-        size = len(_encoder.encode({name: node}))
+        size = len(_encoder.encode({name: node})) + (len(_encoder.encode({name: named[name]})) if name in named else 0)
         if size > left:
             groups.append([])
             left = room
@@ -122,4 +128,5 @@ def encode_within(output: Observation | Output, limit: int) -> Iterator[bytes]:
         left -= size
     for part, names in enumerate(groups):
         nodes = {name: output.nodes[name] for name in names}
-        yield encode(msgspec.structs.replace(output, nodes=nodes, part=part, parts=len(groups)))
+        features = {name: named[name] for name in names if name in named} or None
+        yield encode(msgspec.structs.replace(output, nodes=nodes, features=features, part=part, parts=len(groups)))

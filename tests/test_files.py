@@ -82,7 +82,7 @@ def test_a_row_with_too_many_cells_is_rejected_and_an_unnamed_index_is_no_node(t
 
 
 def test_the_input_settings_map_a_table(tmp_path):
-    records = read(tmp_path, "a,label\n5,0\n6,0\n", rate=4, ignore=("Label",), stream="pump")
+    records = read(tmp_path, "a,label\n5,0\n6,0\n", rate=4, ignore=("Label",), stream_name="pump")
     assert [(r.stream, r.t, r.nodes) for r in records] == [("pump", 0, {"a": [5]}), ("pump", 0.25, {"a": [6]})]
     assert read(tmp_path, "when,a\n1970-01-01 09:00:02,1\n", time="when", zone="Asia/Tokyo")[0].t == 2
 

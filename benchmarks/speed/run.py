@@ -9,7 +9,7 @@ import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.speed import commands, gpu, kafka, network, scale, selection, training
+from benchmarks.speed import commands, decoding, gpu, kafka, network, scale, selection, training
 from benchmarks.speed.bench import Bench
 from msgode.daemon.compute import one_thread
 
@@ -21,6 +21,9 @@ PARTS = {
     "first-mode": training.first_mode,
     "start-up": commands.start_up,
     "interfaces": commands.interfaces,
+    "messages": decoding.messages,
+    "files": decoding.recordings,
+    "large-files": decoding.large_files,
     "kafka": kafka.throughput,
     "latency": kafka.latency,
     "streams": scale.by_streams,

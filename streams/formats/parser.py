@@ -1,0 +1,34 @@
+"""What a format has to provide."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from msgode.streams.records import Origin, Reason, UnfitError
+
+Row = tuple[tuple[Any, ...], list[Any]]
+"""One moment of one source: its shape and its values. Rows of one shape have the same fields in the same places."""
+
+
+class Parser(Protocol):
+    streams: Sequence[str]
+    times: Sequence[str]
+    """The fields that give the stream and the time, unless the mapping says."""
+
+    def rows(self, origin: Origin) -> Sequence[Row | UnfitError]:
+        """An error stands for a bad part of the record. One that is raised rejects all of it."""
+
+    def names(self, row: Row) -> tuple[list[str], int]:
+        """Each value's field, and how many of the first are tags. It is asked once per shape, so it may be slow."""
+
+
+def parse_json(decoder: msgspec.json.Decoder[Any], value: bytes) -> Any:
+    try:
+        return decoder.decode(value)
+    except msgspec.ValidationError as error:
+        raise UnfitError(Reason.BAD_VALUE if "out of range" in str(error) else Reason.BAD_FIELD, str(error)) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UnfitError(Reason.NOT_JSON, str(error)) from None
+    except RecursionError:
+        raise UnfitError(Reason.TOO_LARGE, "the JSON is nested too deeply") from None

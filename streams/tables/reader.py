@@ -1,0 +1,147 @@
+"""A table's rows as observations, sorted by time."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from gzip import BadGzipFile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+
+from msgode.streams.layout import HOLE, Arranger, Layout
+from msgode.streams.mapping import Input
+from msgode.streams.memo import Memo
+from msgode.streams.metronome import Metronome
+from msgode.streams.records import MAX_VALUE, InputError, Observation, Origin, Reason, Record, Rejection, UnfitError
+from msgode.streams.roles import short
+from msgode.streams.tables import numbers, order
+from msgode.streams.tables.sheet import open_sheet
+from msgode.streams.tables.stage import Stage
+
+_FETCHED_CELLS = 50_000
+
+
+def read_table(path: Path, files: Mapping[str, Path], mapping: Input, home: str) -> Iterator[Record]:
+    """The `files` of the recording `path`, by name, as one table. `home` is the stream of rows that name none."""
+    with TemporaryDirectory() as scratch:
+        config = {"autoinstall_known_extensions": "false", "temp_directory": scratch, "threads": "1"}
+        with duckdb.connect(config=dict(config)) as database:
+            database.execute("set enable_progress_bar = false")
+            database.execute("set TimeZone = ?", [mapping.zone])
+            stage, culprit = Stage(database, mapping), path
+            try:
+                for number, (name, culprit) in enumerate(files.items()):
+                    if any((sheet := open_sheet(database, culprit, mapping, Path(scratch))).names):
+                        stage.add(number, name, sheet)
+                culprit = path
+                records = _Table(database, stage, mapping).records(list(files), mapping.stream_name or home)
+                narrow = bool(mapping.node or mapping.feature)
+                yield from map(Metronome(mapping.rate, narrow=narrow).stamp, records) if mapping.rate else records
+            except (InputError, UnfitError) as error:
+                raise InputError(f"{culprit}: {error}") from None
+            except (duckdb.Error, UnicodeError, EOFError, BadGzipFile, zlib.error) as error:
+                if isinstance(error, UnicodeError) or "Invalid unicode" in str(error):
+                    raise InputError(f"{culprit} is not {mapping.encoding} text: set input.encoding") from None
+                lines = [line for line in str(error).splitlines() if line.strip()]
+                raise InputError(f"{culprit} cannot be read as a table: {' '.join(lines[:3])[:400]}") from None
+
+
+class _Table:
+    def __init__(self, database: duckdb.DuckDBPyConnection, stage: Stage, mapping: Input) -> None:
+        if not stage.headers:
+            raise InputError("it is empty")
+        self._database, self._mapping, self._headers = database, mapping, list(stage.headers)
+        self._arranger, self._clock = Arranger(mapping), mapping.clock
+        self._layouts: Memo[Layout] = Memo()
+        self._keys = [_keys(names) for names in self._headers]
+        # The first file to have a column gives its spelling and its place.
+        self._names: dict[str, str] = {}
+        for keys, names in zip(self._keys, self._headers, strict=True):
+            self._names |= {key: name for key, name in zip(keys, names, strict=True) if key not in self._names}
+        self._keep_numeric()
+        order.add_times(database, mapping, stage.time)
+
+    def records(self, files: Sequence[str], home: str) -> Iterator[Record]:
+        mapping, links = self._mapping, self._mapping.links
+        sortable = not mapping.rate and order.sortable(self._database, self._headers)
+        by_time = "coalesce(number, date), labels[1], " * sortable
+        rows = self._database.execute(
+            f"""select file, row, header, labels, stamp, number, date, ragged, {numbers.values(mapping.decimal)}
+            from rows join (select labels[2] as run, min((file, row)) as start from rows group by all)
+            on labels[2] is not distinct from run order by start, {by_time} file, row"""
+        )
+        while batch := rows.fetchmany(_FETCHED_CELLS // (len(self._names) + 10) + 1):
+            for file, row, header, (stream, run, node, feature), stamp, number, date, ragged, values in batch:
+                origin = Origin(files[file], 0, row)
+                try:
+                    if ragged:
+                        raise UnfitError(Reason.WRONG_WIDTH, "the row has more cells than the header")
+                    t = 0.0 if mapping.rate else self._seconds(stamp, number, date)
+                    layout = self._layouts.get((header, node, feature)) or self._lay_out(header, node, feature)
+                    stream, run = short(stream or home), run and short(run)
+                except UnfitError as error:
+                    yield Rejection(error.reason, str(error), origin)
+                    continue
+                values.append(None)
+                if (nodes := layout.nodes(values)) is None:
+                    yield from self._cleaned(values, layout, header, origin)
+                    nodes = layout.nodes(values) or {}
+                yield Observation(stream, t, nodes, links if nodes else None, run, origin, layout.features)
+
+    def _keep_numeric(self) -> None:
+        mapping, keys = self._mapping, list(self._names)
+        columns = numbers.survey(self._database, self._keys, mapping.decimal)
+        node = "node" * bool(mapping.node or mapping.feature)
+        channels = self._arranger.channels(enumerate(self._names.values()), node, "", tagged=False)
+        channels = [channel for channel in channels if node or self._arranger.wanted(channel)]
+        if not node and (missing := self._arranger.missing(channels)):
+            raise InputError(f"there is no column for {missing[0]!r}, which the mapping names")
+        found = numbers.numeric(((keys[own.at], columns[keys[own.at]]) for own in channels), mapping.decimal)
+        kept = [keys[own.at] for own in channels if keys[own.at] in found or own.declared]
+        self._names = {key: self._names[key] for key in kept}
+        if not kept:
+            raise InputError("it has no column of numbers besides the time")
+        if not node:
+            self._lay_out(0, None, None)
+
+    def _lay_out(self, header: int, node: str | None, feature: str | None) -> Layout:
+        if (self._mapping.node and not node) or (self._mapping.feature and not feature):
+            raise UnfitError(Reason.BAD_FIELD, "the row does not say which sensor it is from")
+        places = {key: at for at, key in enumerate(self._keys[header])}
+        fields = [(places.get(key, HOLE), name) for key, name in self._names.items()]
+        channels = self._arranger.channels(fields, node or "", feature or "", tagged=False)
+        layout = self._arranger.arrange(channels, fixed=not (node or feature))
+        return self._layouts.keep((header, node, feature), layout, 200 * len(layout.order))
+
+    def _seconds(self, stamp: str | None, number: float | None, date: float | None) -> float:
+        try:
+            if number is not None:
+                # A float has too few digits for nanoseconds since 1970.
+                return self._clock.seconds(int(stamp) if number > 1e15 and stamp and stamp.isdecimal() else number)
+            # An earlier year comes from a date with a two-digit year, like 02/01/24.
+            if date is not None and -1e10 < date < 1e12:
+                return date
+        except ValueError:
+            pass
+        detail = f"the time {stamp!r:.80} is not a number, a date with a four-digit year, or as input.time_format says"
+        raise UnfitError(Reason.BAD_TIME, detail)
+
+    def _cleaned(self, values: list[Any], layout: Layout, header: int, origin: Origin) -> Iterator[Rejection]:
+        for at in layout.order:
+            if (value := values[at]) and not abs(value) <= MAX_VALUE:
+                values[at] = None
+                if value == value:
+                    detail = f"column {self._headers[header][at]!r} holds no usable number"
+                    yield Rejection(Reason.BAD_VALUE, detail, origin)
+
+
+def _keys(names: Sequence[str]) -> list[str]:
+    """What makes columns of different files the same. A name may be there twice."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for name in map(str.casefold, names):
+        keys.append(f"{name} ({seen[name] + 1})" if seen[name] else name)
+        seen[name] += 1
+    return keys

@@ -67,10 +67,8 @@ def _metrics(frame: Frame) -> list[dict[str, Any]]:
 
 
 def _lines(frame: Frame) -> list[bytes]:
-    return [
-        f"{node},host={frame.stream} {','.join(f'{name}={value}' for name, value in own.items())} {frame.ms}000000\n".encode()
-        for node, own in frame.nodes.items()
-    ]
+    fields = {node: ",".join(f"{name}={value}" for name, value in own.items()) for node, own in frame.nodes.items()}
+    return [f"{node},host={frame.stream} {own} {frame.ms}000000\n".encode() for node, own in fields.items()]
 
 
 def _pack(frame: Frame) -> list[bytes]:
@@ -140,8 +138,11 @@ class _Answers(BaseHTTPRequestHandler):
         self._answer(200, {"id": len(self.server.schemas)})
 
     def do_GET(self) -> None:
-        number = int(re.search(r"/(?:ids|versions)/(\d+)", self.path)[1])
-        if self.server.status != 200:
+        found = re.match(r"/(?:schemas/ids|subjects/\w+/versions)/(\d+)", self.path)
+        number = int(found[1]) if found else 0
+        if not found:
+            self._answer(404, {"error_code": 404, "message": "Not found"})
+        elif self.server.status != 200:
             self._answer(self.server.status, {"error_code": self.server.status, "message": "refused"})
         elif 0 < number <= len(self.server.schemas):
             self._answer(200, {"id": number, "version": number} | self.server.schemas[number - 1])

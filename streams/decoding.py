@@ -1,16 +1,17 @@
 """From a topic's or a file's bytes to records, in the format that its mapping names."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 
 from msgspec.structs import replace
 
 from msgode.streams import wire
 from msgode.streams.formats.flat import Flat
-from msgode.streams.formats.parser import Parser
-from msgode.streams.formats.points import Influx, Telegraf
+from msgode.streams.formats.influx import Influx
 from msgode.streams.formats.reader import Reader
 from msgode.streams.formats.senml import Senml
+from msgode.streams.formats.telegraf import Telegraf
 from msgode.streams.mapping import Mapping
 from msgode.streams.metronome import Metronome
 from msgode.streams.records import MAX_RECORD_BYTES, InputError, Observation, Origin, Reason, Record, Rejection
@@ -23,7 +24,7 @@ def decoder(mapping: Mapping, home: str | None = None) -> Decode:
     """`home` is the stream of records that name none."""
     if mapping.format == "native":
         return _native(mapping)
-    read = Reader(mapping, _parser(mapping), home).decode
+    read = _reading(mapping, home)
     narrow = bool(mapping.node or mapping.feature) or mapping.format not in ("json", "avro")
     metronome = Metronome(mapping.rate, narrow=narrow) if mapping.rate else None
 
@@ -48,18 +49,21 @@ def _native(mapping: Mapping) -> Decode:
     return decode
 
 
-def _parser(mapping: Mapping) -> Parser:
+def _reading(mapping: Mapping, home: str | None) -> Decode:
+    parser: Flat | Senml
     match mapping.format:
         case "telegraf":
-            return Telegraf()
+            return Telegraf(mapping, home).decode
         case "influx":
-            return Influx()
+            return Influx(mapping, home).decode
         case "senml":
-            return Senml(whole_names=bool(mapping.stream_name) or mapping.stream not in (None, "$base"))
+            parser = Senml(whole_names=bool(mapping.stream_name) or mapping.stream not in (None, "$base"))
         case "avro":
             if not (find_spec("confluent_kafka") and find_spec("fastavro")):
                 raise InputError("format avro needs the extra: in msgode's folder, pip install '.[avro]'")
             from msgode.streams.formats.avro import Registry
 
-            return Flat(mapping.records, Registry(mapping.registry).load)
-    return Flat(mapping.records)
+            parser = Flat(mapping.records, Registry(mapping.registry).load)
+        case _:
+            parser = Flat(mapping.records)
+    return partial(Reader(mapping, parser, home).read, parser.rows)

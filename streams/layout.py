@@ -1,10 +1,11 @@
 """Which node and feature each of a record's values belongs to."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import hypot
+from operator import itemgetter
 from typing import Any
 
 from msgode.streams.mapping import Mapping, listed
@@ -34,10 +35,12 @@ class Layout:
     """Each node's part of that."""
     features: Features | None
     """None where every record gives each feature the same place."""
+    pick: Callable[[list[Any]], tuple[Any, ...]]
+    """Takes the values in `order`, and two holes, so that there are always several."""
 
     def nodes(self, values: list[Any]) -> dict[str, list[float | None]] | None:
         """`values` end in None, for the holes. Returns None unless all that it takes are missing or sane numbers."""
-        cells, nodes = [*map(values.__getitem__, self.order)], {}
+        cells, nodes = [*self.pick(values)], {}
         try:
             if not (hypot(*filter(None, cells)) <= MAX_VALUE or all(abs(cell or 0) <= MAX_VALUE for cell in cells)):
                 return None
@@ -122,6 +125,5 @@ class Arranger:
         check_size(len(rows), max(map(len, rows.values()), default=0))
         spans = (slice(*ends) for ends in pairwise(accumulate(map(len, rows.values()), initial=0)))
         features = None if fixed else {node: tuple(own) for node, own in names.items()} or None
-        return Layout(
-            [at for row in rows.values() for at in row], list(zip(map(short, rows), spans, strict=True)), features
-        )
+        order, nodes = [at for row in rows.values() for at in row], map(short, rows)
+        return Layout(order, list(zip(nodes, spans, strict=True)), features, itemgetter(*order, HOLE, HOLE))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -71,12 +72,16 @@ def messages(bench: Bench) -> Iterator[Row]:
                 }
 
 
+def _read(path: Path, mapping: Input) -> None:
+    deque(files.read(path, mapping), 0)
+
+
 def recordings(bench: Bench) -> Iterator[Row]:
     for nodes, features in SHAPES:
         frames = _frames(nodes, features, bench.size(2_000_000, 100))
         with TemporaryDirectory() as folder:
             works = {
-                name: lambda path=write(Path(folder), frames), own=Input(**mapping): deque(files.read(path, own), 0)
+                name: partial(_read, write(Path(folder), frames), Input(**mapping))
                 for name, (mapping, write) in forms.FILES.items()
             }
             times = race(works, bench.size(3, 1), 0)

@@ -16,6 +16,7 @@ _NESTED = dict, list
 class Flat:
     streams: Sequence[str] = STREAM_FIELDS
     times: Sequence[str] = TIME_FIELDS
+    varying = True
 
     def __init__(self, records: str | None, load: Callable[[bytes], Any] | None = None) -> None:
         """`records` names a list of objects in each message. `load` parses a message that is not JSON."""

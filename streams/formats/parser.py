@@ -1,11 +1,11 @@
-"""What a format has to provide."""
+"""What the reader needs to know of a format."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import msgspec
 
-from msgode.streams.records import Origin, Reason, UnfitError
+from msgode.streams.records import Reason, UnfitError
 
 Row = tuple[tuple[Any, ...], list[Any]]
 """One moment of one source: its shape and its values. Rows of one shape have the same fields in the same places."""
@@ -15,9 +15,8 @@ class Parser(Protocol):
     streams: Sequence[str]
     times: Sequence[str]
     """The fields that give the stream and the time, unless the mapping says."""
-
-    def rows(self, origin: Origin) -> Sequence[Row | UnfitError]:
-        """An error stands for a bad part of the record. One that is raised rejects all of it."""
+    varying: bool
+    """Rows of one shape may differ in their values' types."""
 
     def names(self, row: Row) -> tuple[list[str], int]:
         """Each value's field, and how many of the first are tags. It is asked once per shape, so it may be slow."""

@@ -1,15 +1,17 @@
 """What the fields of one shape of row mean. It is worked out once, so that each row needs only lookups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
+from operator import itemgetter
 from types import NoneType
+from typing import Any
 from uuid import UUID
 
 from msgode.streams.formats.parser import Parser, Row
 from msgode.streams.mapping import Mapping
-from msgode.streams.records import MAX_FIELDS, Reason, UnfitError
+from msgode.streams.records import LONE, MAX_FIELDS, Reason, UnfitError
 from msgode.streams.roles import Roles, assign, sample
 
 SUPPLIED = ["$key", "$topic", "$file", "$timestamp"]
@@ -24,8 +26,8 @@ class Plan:
     kinds: list[type]
     roles: Roles
     node: list[int]
-    labels: list[int]
-    """The fields that name the node, and then those that name the feature."""
+    labels: Callable[[list[Any]], Hashable] | None
+    """Picks the fields that name the node and the feature."""
     tagged: bool
     fields: list[int]
     """Those that may hold a reading."""
@@ -35,6 +37,8 @@ class Plan:
     """Why the row's stream cannot be taken to be its key or its topic."""
     stamped: bool
     """Its time is Kafka's."""
+    steady: bool
+    """Its time is the format's own, and its tags say all the rest."""
 
 
 def plan_for(row: Row, parser: Parser, mapping: Mapping) -> Plan:
@@ -49,14 +53,17 @@ def plan_for(row: Row, parser: Parser, mapping: Mapping) -> Plan:
     node, fields = roles.node, [at for at in roles.rest if at >= tags]
     if tags and mapping.node is None:
         node = [0, *sorted((at for at in roles.rest if at < tags), key=names.__getitem__)]
-    texts, doubt = [at for at in fields if kinds[at] in (str, Decimal)], None
-    if not tags and (unused := [names[at] for at in texts if names[at].casefold() != (mapping.value or "value")]):
+    texts, doubt = [at for at in fields if kinds[at] in (str, Decimal) and not tags], None
+    if unused := [names[at] for at in texts if names[at].casefold() != (mapping.value or LONE).casefold()]:
         doubt = (
             f"no field names the stream, and {sample(unused)} may tell devices or sensors apart: "
             "set input.stream, input.node or input.stream_name"
         )
     stamped = [names[at] for at in roles.time] == ["$timestamp"]
-    return Plan(names, kinds, roles, node, node + roles.feature, bool(tags), fields, texts, doubt, stamped)
+    naming = [*node, *roles.feature]
+    steady = roles.time == [len(row[1]) - 1] and all(at < tags for at in (*roles.stream, *roles.run, *naming))
+    labels = itemgetter(*naming) if naming else None
+    return Plan(names, kinds, roles, node, labels, bool(tags), fields, texts, doubt, stamped, steady)
 
 
 def _require(places: list[int], allowed: Sequence[type], names: list[str], kinds: list[type], reason: Reason) -> None:

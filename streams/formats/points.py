@@ -1,102 +1,109 @@
-"""Telegraf's two forms of a point, which has a measurement, tags, fields and a time: JSON and line protocol."""
+"""Telegraf's points, each with a measurement, tags, fields and a time. A subclass parses one way of writing them.
 
-import re
-from collections.abc import Sequence
+A point has few values, so working it through as a row would cost several times as much as parsing it. The first point
+of a series goes that way, and leaves a shortcut for those that are like it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from math import hypot
+from operator import itemgetter
 from typing import Any
 
-import msgspec
-
-from msgode.streams.formats.parser import Row, parse_json
+from msgode.streams.formats.parser import Row
+from msgode.streams.formats.reader import Reader, rejections
+from msgode.streams.layout import HOLE
+from msgode.streams.mapping import Mapping
 from msgode.streams.memo import Memo
-from msgode.streams.records import Origin, Reason, UnfitError
+from msgode.streams.records import MAX_VALUE, Features, Observation, Origin, Record, UnfitError
 from msgode.streams.roles import STREAM_FIELDS
+from msgode.streams.roster import by_name
+
+Point = tuple[Hashable, dict[str, Any], Any]
+"""What stands for its measurement and tags, its fields, and its time."""
 
 
-class _Points:
-    """A row's shape is its tags' names and then its fields'. Its values are the measurement, those, and the time."""
+@dataclass(frozen=True, slots=True)
+class _Shortcut:
+    stream: str
+    run: str | None
+    spans: list[tuple[str, slice]]
+    features: Features | None
+    pick: Callable[[dict[str, Any]], tuple[Any, ...]]
+    """The values for the spans, and then the first again, so that there are always several."""
+    others: list[tuple[str, type]]
+    """The fields that were left out, which holds for as long as they keep their types."""
 
+
+class Points(ABC):
     streams: Sequence[str] = STREAM_FIELDS
     times: Sequence[str] = ("$time",)
+    varying = True
+
+    def __init__(self, mapping: Mapping, home: str | None) -> None:
+        self._reader, self._clock, self._links = Reader(mapping, self, home), mapping.clock, mapping.links
+        self._shortcuts: Memo[_Shortcut] = Memo()
+        self._orders: Memo[list[str]] = Memo()
+
+    @abstractmethod
+    def points(self, origin: Origin, faults: list[UnfitError]) -> list[Point]:
+        """Raises UnfitError if the whole record is bad."""
+
+    @abstractmethod
+    def series(self, key: Any) -> tuple[str, dict[str, str]]:
+        """The measurement and the tags. Raises UnfitError."""
+
+    def decode(self, origin: Origin) -> list[Record]:
+        records: list[Record] = []
+        faults: list[UnfitError] = []
+        try:
+            points = self.points(origin, faults)
+        except UnfitError as error:
+            return rejections([error], origin)
+        before, t = None, 0.0
+        for series, fields, stamp in points:
+            if stamp is not None and (short := self._shortcuts.get((series, len(fields)))):
+                try:
+                    if stamp != before:
+                        t, before = self._clock.seconds(stamp), stamp
+                    cells = short.pick(fields)
+                    if hypot(*cells) <= MAX_VALUE and not (
+                        short.others and any(type(fields[name]) is not kind for name, kind in short.others)
+                    ):
+                        nodes = {}
+                        for node, span in short.spans:
+                            nodes[node] = cells[span]
+                        records.append(
+                            Observation(short.stream, t, nodes, self._links, short.run, origin, short.features)
+                        )
+                        continue
+                except (KeyError, TypeError, ValueError, OverflowError):
+                    pass
+            try:
+                records += self._as_row((series, fields, stamp), origin, faults)
+            except UnfitError as error:
+                faults.append(error.with_traceback(None))
+        return records + rejections(faults, origin) if faults else records
 
     def names(self, row: Row) -> tuple[list[str], int]:
         tags, *fields = row[0]
         return ["$measurement", *tags, *fields, "$time"], 1 + len(tags)
 
-
-class _Metric(msgspec.Struct, gc=False):
-    name: str = ""
-    tags: dict[str, str] = {}
-    fields: dict[str, Any] | None = None
-    timestamp: int | float | str | None = None
-    metrics: "list[_Metric] | None" = None
-
-
-class Telegraf(_Points):
-    _decoder = msgspec.json.Decoder(_Metric)
-
-    def rows(self, origin: Origin) -> Sequence[Row | UnfitError]:
-        message = parse_json(self._decoder, origin.value)
-        return [
-            UnfitError(Reason.BAD_FIELD, "a Telegraf metric needs `fields`, and a batch needs `metrics`")
-            if (fields := metric.fields) is None
-            else (
-                (tuple(metric.tags), *fields),
-                [metric.name, *metric.tags.values(), *fields.values(), metric.timestamp],
-            )
-            for metric in message.metrics or [message]
-        ]
-
-
-# While a line is split, an escaped or quoted separator is one of these, which no UTF-8 text can hold.
-_HIDE = {ord(separator): 0xD800 + at for at, separator in enumerate(" ,=\n\t")}
-_SHOW = {hidden: shown for shown, hidden in _HIDE.items()}
-_LITERAL = re.compile(r'\\([ ,=\\])|(?<==)"(?:[^"\\]|\\.)*+"(?=[ ,\r\n]|\Z)', re.DOTALL)
-_BOOLEANS = {"t", "T", "true", "True", "TRUE", "f", "F", "false", "False", "FALSE"}
-
-
-class Influx(_Points):
-    def __init__(self) -> None:
-        self._series: Memo[tuple[tuple[str, ...], list[str]]] = Memo()
-
-    def rows(self, origin: Origin) -> Sequence[Row | UnfitError]:
-        try:
-            text = origin.value.decode()
-        except UnicodeDecodeError as error:
-            raise UnfitError(Reason.BAD_FORMAT, str(error)) from None
-        if not text or text.isspace():
-            raise UnfitError(Reason.BAD_FORMAT, "the record is empty")
-        if "\\" in text or '"' in text:
-            text = _LITERAL.sub(lambda literal: (literal[1] or literal[0]).translate(_HIDE), text)
-        return [self._row(line) for raw in text.split("\n") if (line := raw.strip()) and line[0] != "#"]
-
-    def names(self, row: Row) -> tuple[list[str], int]:
-        names, tags = super().names(row)
-        return [name.translate(_SHOW) for name in names], tags
-
-    def _row(self, line: str) -> Row | UnfitError:
-        try:
-            series, fields, *stamp = filter(None, line.split(" "))
-            tags, labels = self._series.get(series) or self._learn(series)
-            parts = fields.replace("=", ",").split(",")
-            if len(parts) != 2 * fields.count("=") or stamp[1:]:
-                raise ValueError
-            try:
-                values: list[Any] = [*map(float, parts[1::2])]
-            except ValueError:
-                values = [*map(_value, parts[1::2])]
-            return (tags, *parts[::2]), [*labels, *values, int(stamp[0]) if stamp else None]
-        except ValueError:
-            shown = line[:80].translate(_SHOW)
-            return UnfitError(Reason.BAD_FORMAT, f"{shown!r} is not `measurement,tag=a field=1 timestamp`")
-
-    def _learn(self, series: str) -> tuple[tuple[str, ...], list[str]]:
-        measurement, *pairs = series.split(",")
-        tags = dict(pair.split("=", 1) for pair in pairs)
-        labels = [label.translate(_SHOW) for label in (measurement, *tags.values())]
-        return self._series.keep(series, (tuple(tags), labels), 2 * len(series) + 120 * len(pairs))
-
-
-def _value(text: str) -> float | str | bool:
-    if len(text) > 1 and text[0] == text[-1] == '"':
-        return text[1:-1].translate(_SHOW)
-    return text[0] in "tT" if text in _BOOLEANS else float(text[:-1] if text.endswith(("i", "u")) else text)
+    def _as_row(self, point: Point, origin: Origin, faults: list[UnfitError]) -> list[Observation]:
+        """Fields are sorted, since Telegraf writes them in a different order each time."""
+        series, fields, stamp = point
+        measurement, tags = self.series(series)
+        size, key = sum(len(name) + 100 for name in (measurement, *tags, *tags.values(), *fields)), frozenset(fields)
+        names = self._orders.get(key) or self._orders.keep(key, by_name(fields), size)
+        row = (tuple(tags), *names), [measurement, *tags.values(), *map(fields.__getitem__, names), stamp]
+        if not (observed := self._reader.observe(row, origin, faults)):
+            return []
+        observation, plan, layout = observed
+        taken = [plan.names[at] for at in layout.order]
+        if plan.steady and taken and all(at != HOLE and plan.kinds[at] in (int, float) for at in layout.order):
+            others = [(name, type(fields[name])) for name in fields.keys() - taken]
+            pick = itemgetter(*taken, taken[0])
+            shortcut = _Shortcut(observation.stream, observation.run, layout.spans, layout.features, pick, others)
+            self._shortcuts.keep((series, len(fields)), shortcut, size)
+        return [observation]

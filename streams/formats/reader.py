@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from decimal import Decimal
 from types import NoneType
 from typing import Any
@@ -29,32 +29,33 @@ class Reader:
         self._layouts: Memo[tuple[Layout, bool]] = Memo()
         """Each with whether all its values are of a number's type."""
 
-    def decode(self, origin: Origin) -> list[Record]:
-        """A bad row or value costs only itself. A record gets one rejection for each reason."""
+    def read(self, rows: Callable[[Origin], Sequence[Row | UnfitError]], origin: Origin) -> list[Record]:
+        """An error among the `rows` stands for a bad part of the record. One that is raised rejects all of it."""
         records: list[Record] = []
         faults: list[UnfitError] = []
         try:
-            rows = self._parser.rows(origin)
+            found = rows(origin)
         except UnfitError as error:
-            return _rejections([error], origin)
-        for row in rows:
+            return rejections([error], origin)
+        for row in found:
             try:
                 if isinstance(row, UnfitError):
                     faults.append(row)
-                elif observation := self._observe(row, origin, faults):
-                    records.append(observation)
+                elif observed := self.observe(row, origin, faults):
+                    records.append(observed[0])
             except UnfitError as error:
                 faults.append(error.with_traceback(None))
-        return records + _rejections(faults, origin) if faults else records
+        return records + rejections(faults, origin) if faults else records
 
-    def _observe(self, row: Row, origin: Origin, faults: list[UnfitError]) -> Observation | None:
+    def observe(self, row: Row, origin: Origin, faults: list[UnfitError]) -> tuple[Observation, Plan, Layout] | None:
+        """Raises UnfitError for a bad row. A bad value is added to `faults`, and costs only itself."""
         shape, values = row
-        key: Hashable = shape, *map(type, values)
+        key: Hashable = (shape, *map(type, values)) if self._parser.varying else shape
         plan = self._plans.get(key) or self._plan(key, row)
         if plan.texts and (quoted := [at for at in plan.texts if _is_number(values[at])]):
             for at in quoted:
                 values[at] = float(values[at])
-            return self._observe(row, origin, faults)
+            return self.observe(row, origin, faults)
         if self._supplies:
             values += _key(origin), origin.topic, origin.topic, origin.timestamp
         values.append(None)  # What a layout's holes point to.
@@ -66,7 +67,7 @@ class Reader:
         run = _label(plan, values, roles.run) or None if roles.run else None
         t = self._seconds(plan, values, origin) if roles.time else 0.0
 
-        key = (plan, *map(values.__getitem__, plan.labels)) if plan.labels else plan
+        key = (plan, plan.labels(values)) if plan.labels else plan
         layout, typed = self._layouts.get(key) or self._lay_out(key, plan, values)
         if not typed or (nodes := layout.nodes(values)) is None:
             before = len(faults)
@@ -75,7 +76,7 @@ class Reader:
             if len(faults) > before and all(values[at] is None for at in layout.order):
                 return None
             nodes = layout.nodes(values) or {}
-        return Observation(stream, t, nodes, self._links if nodes else None, run, origin, layout.features)
+        return Observation(stream, t, nodes, self._links if nodes else None, run, origin, layout.features), plan, layout
 
     def _stream(self, plan: Plan, values: list[Any], origin: Origin) -> str:
         if stream := _label(plan, values, plan.roles.stream, required=bool(self._mapping.stream)):
@@ -128,6 +129,8 @@ def _is_number(value: str | Decimal) -> bool:
 
 
 def _number(value: object, name: str, faults: list[UnfitError]) -> float | None:
+    if isinstance(value, str) and _is_number(value):
+        value = float(value)
     if isinstance(value, int | float) and abs(value) <= MAX_VALUE:
         return float(value)
     if not (value is None or value != value or (isinstance(value, str) and value.strip().lower() in BLANKS)):
@@ -146,7 +149,8 @@ def _label(plan: Plan, values: list[Any], places: list[int], *, required: bool =
     return short("/".join(str(values[at]) for at in places if values[at] is not None))
 
 
-def _rejections(faults: list[UnfitError], origin: Origin) -> list[Record]:
+def rejections(faults: list[UnfitError], origin: Origin) -> list[Record]:
+    """One for each reason, since each carries the whole record."""
     first = {fault.reason: fault for fault in reversed(faults)}
     return [
         Rejection(reason, str(first[reason])[:1000] + f" (and {count - 1} more in the record)" * (count > 1), origin)

@@ -8,6 +8,7 @@ import msgspec
 
 from msgode.streams.formats.parser import Row, parse_json
 from msgode.streams.records import LONE, MAX_NAME, Origin, Reason, UnfitError
+from msgode.streams.times import MAX_SECONDS
 
 VERSION = 10
 # A smaller time is relative to now (section 4.5.3).
@@ -33,6 +34,7 @@ class _Record(msgspec.Struct, gc=False):
 class Senml:
     streams: Sequence[str] = ("$base",)
     times: Sequence[str] = ("$time",)
+    varying = False
     _decoder = msgspec.json.Decoder(Annotated[list[_Record], msgspec.Meta(min_length=1)])
 
     def __init__(self, *, whole_names: bool) -> None:
@@ -46,25 +48,28 @@ class Senml:
         rows: list[tuple[list[str], list[Any]]] = []
         base, unit, level, total, start, moment = "", "", 0.0, 0.0, 0.0, None
         for record in pack:
-            if record.bn is not None and record.bn != base:
-                base, moment = record.bn, None
-            if record.bt is not None:
-                start = record.bt
-            if not (record.bu is record.bv is record.bs is record.bver is None):
+            if not (record.bn is record.bt is record.bu is record.bv is record.bs is record.bver is None):
+                if record.bn is not None and record.bn != base:
+                    base, moment = record.bn, None
+                start = start if record.bt is None else record.bt
                 if (record.bver or 0) > VERSION:
                     raise UnfitError(Reason.BAD_FORMAT, f"the pack's SenML version is newer than {VERSION}")
                 unit = unit if record.bu is None else record.bu
                 level = level if record.bv is None else record.bv
                 total = total if record.bs is None else record.bs
-            if record.v is None and record.s is None:
+            if (value := record.v) is not None:
+                value += level
+            elif record.s is not None:
+                value = total + record.s
+            else:
                 continue
             if start + record.t != moment:
                 moment = start + record.t
                 prefix = base * self._whole_names
-                names, values = [prefix], [base.rstrip(":/._-") or None, _absolute(moment, origin)]
+                names, values = [prefix], [base.rstrip(":/._-"), _absolute(moment, origin)]
                 rows.append((names, values))
             names.append(record.n or record.u or unit)
-            values.append(total + record.s if record.v is None else level + record.v)
+            values.append(value)
         return [(tuple(names), values) for names, values in rows]
 
     def names(self, row: Row) -> tuple[list[str], int]:
@@ -76,4 +81,4 @@ def _absolute(t: float, origin: Origin) -> float:
     """To the microsecond, which undoes the rounding in a sum of two times. A file has no "now", so that is 0."""
     if t < ABSOLUTE and origin.timestamp:
         t += origin.timestamp / 1000
-    return round(t, 6) if t >= ABSOLUTE else t
+    return round(t * 1e6) / 1e6 if ABSOLUTE <= t < MAX_SECONDS else t

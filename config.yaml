@@ -17,6 +17,8 @@ kafka:
     rejected: msgode.rejected
   client: {} # Options for kafka-python, such as sasl_plain_password: "${KAFKA_PASSWORD}"
 
+input: {} # How your own messages map to observations, such as format: influx. See docs/input.md
+
 # Two systems of springs take turns, for 40 seconds each. Nothing tells the daemon when.
 simulator:
   systems: [S8, S2]

@@ -34,7 +34,8 @@ class Finding:
 
 def of_sample(survey: Survey, settings: Settings) -> Iterator[Finding]:
     if survey.rejections > MANY * survey.records:
-        yield Finding("rejected", f"{survey.rejections} of {survey.records} records were rejected")
+        usual = names([max(survey.rejected.values(), key=lambda own: own[1])[0].detail])
+        yield Finding("rejected", f"{survey.rejections} of {survey.records} records were rejected, as in: {usual}")
         for first, _ in survey.rejected.values():
             if other := _better_format(first.origin, settings.input.of(first.origin.topic)):
                 yield Finding("format", f"the records of {first.origin.topic} can be read with input.format: {other}")
@@ -71,8 +72,8 @@ def names(items: Sequence[str], most: int = 6) -> str:
 
 
 def _frozen(seen: Seen) -> bool:
-    """Its time has hardly moved, although its nodes have reported again and again."""
-    return not seen.frames and seen.observations > 20 * len(seen.nodes) * len({t for t, _ in seen.times}) > 0
+    """Its time has never moved, although its nodes have reported again and again."""
+    return not seen.frames and seen.observations > 20 * len(seen.nodes) > 0
 
 
 def _better_format(origin: Origin, mapping: Mapping) -> str | None:

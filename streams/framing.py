@@ -109,6 +109,14 @@ class Framer:
         self._grid = self._misfits = self._watch = None
         return tick
 
+    def stop_measuring(self) -> None:
+        """Take the step that the observations so far show, if they show one, and queue them again."""
+        if self._meter and (step := self._meter.step()):
+            if not self._step or abs(step / self._step - 1) > 0.05:
+                self._step = step
+            self.queue.extendleft(reversed(self._measured))
+            self._meter, self._muted, self._measured, self._repeats = None, len(self._measured), [], 0
+
     def _measure(self, meter: StepMeter) -> None:
         observation = self.queue[0]
         if not observation.nodes and observation.edges is None:
@@ -116,16 +124,12 @@ class Framer:
             return
         _check_alone(observation)
         meter.check(observation)
-        if not meter.add(observation):
-            self._repeats += 1
-            if self._repeats > _MAX_REPEATS:
-                raise UnfitError(Reason.BAD_TIME, "t does not advance, so the stream's step cannot be measured")
+        self._repeats = 0 if meter.add(observation) else self._repeats + 1
+        if self._repeats > _MAX_REPEATS:
+            raise UnfitError(Reason.BAD_TIME, "t does not advance, so it is stuck or too coarse to measure a step")
         self._measured.append(self.queue.popleft())
-        if meter.has_seen(self._cadence.first) and (step := meter.step()):
-            if not self._step or abs(step / self._step - 1) > 0.05:
-                self._step = step
-            self.queue.extendleft(reversed(self._measured))
-            self._meter, self._muted, self._measured, self._repeats = None, len(self._measured), [], 0
+        if meter.has_seen(self._cadence.first):
+            self.stop_measuring()
 
     def _place(self) -> Tick | None:
         """Take the first queued observation, unless a tick must come before it."""

@@ -65,6 +65,8 @@ class Survey:
                     seen.linked.update(name for edge in edges for name in edge[:2])
                 self._add(seen, record)
         for seen in self.streams.values():
+            seen.framer.stop_measuring()
+            self._drain(seen)
             if tick := seen.framer.finish():
                 seen.take(tick)
             self._drain(seen)

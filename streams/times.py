@@ -36,7 +36,7 @@ class TimeFormat(Struct, frozen=True):
         # 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
         unit = self.unit or ("s" if size < 1e11 else "ms" if size < 1e14 else "us" if size < 1e17 else "ns")
         if not size < MAX_SECONDS * PER_SECOND[unit]:
-            raise ValueError(f"it is not within {MAX_SECONDS:g} seconds of zero")
+            raise ValueError(f"it is not within {MAX_SECONDS:g} seconds of zero, so input.time_unit may be wrong")
         return value / PER_SECOND[unit]
 
 

@@ -5,7 +5,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
-from benchmarks import processes
+from benchmarks import forms, processes
 from msgode.daemon.compute import one_thread
 from msgode.model.learning import learn
 from msgode.model.pool import Pool
@@ -51,3 +51,9 @@ def topics():
     """Names for one test's topics and group."""
     prefix = uuid.uuid4().hex[:8]
     return {name: f"{prefix}.{name}" for name in ("observations", "forecasts", "events", "rejected")}
+
+
+@pytest.fixture
+def registry():
+    with forms.registry() as server:
+        yield server

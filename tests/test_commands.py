@@ -157,6 +157,14 @@ def test_a_mistake_gives_one_line_and_status_2(tmp_path, capsys, words, cause):
     assert cause in line
 
 
+@pytest.mark.parametrize("words", ["replay a.jsonl --out o", "predict a.jsonl --out o"])
+def test_telegraf_s_whole_seconds_are_pointed_out_with_their_remedy(tmp_path, caplog, words):
+    metrics = ({"name": "m", "fields": {"x": at}, "timestamp": 1720474028 + at // 10} for at in range(300))
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, metrics)))
+    assert run(*words.split(), "--set", "input.format=telegraf") == 0
+    assert re.search(r"in 270 records, .*json_timestamp_units", caplog.text)
+
+
 def test_a_table_that_cannot_be_read_leaves_earlier_results_alone(tmp_path):
     (tmp_path / "forecasts.jsonl").write_text("earlier")
     (tmp_path / "a.csv").write_text("a,b\n1,2\n")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import msgode
 from msgode.daemon import engine as engine_module
@@ -153,6 +154,19 @@ def test_a_dead_sensor_repeats_its_last_value_and_says_so():
     assert (last.nodes["n1"].mean[:, 0] == values[99, 1, 0]).all()
 
 
+def test_neither_the_channels_sizes_nor_epoch_times_at_a_kilohertz_change_the_forecasts():
+    values = np.concatenate([oscillators(1, 600), np.ones((600, 1, 2)) * [0, 7]], 1)
+    units, levels = np.array([[1e-9], [1], [1e12], [1e6]]), np.array([[0], [1e6], [0], [0]])
+    plain, odd = observations(values), observations(values * units + levels)
+    odd = [replace(seen, t=1_720_474_028 + at / 1000) for at, seen in enumerate(odd)]
+    (usual, _, _), (summary, forecasts, _) = play(plain), play(odd)
+    assert (len(summary.modes), summary.forecasts, summary.irregularities) == (1, usual.forecasts, {})
+    assert summary.errors == pytest.approx(usual.errors, rel=0.05)
+    assert summary.errors["forecast"] < 0.1 * summary.errors["last_value"]
+    assert (forecasts[-1].nodes["n3"].mean == [0, 7e6]).all()
+    assert np.diff([forecasts[-1].t, *forecasts[-1].times]) == pytest.approx(0.001, abs=1e-6)
+
+
 def test_at_the_limit_a_new_stream_replaces_only_an_idle_one(monkeypatch):
     monkeypatch.setattr(engine_module, "MAX_STREAMS", 2)
     engine = Engine(SETTINGS, Pool())
@@ -186,6 +200,8 @@ def test_the_metrics_show_the_error_beside_the_baselines(slow_mode):
     records = observations(oscillators(1, 800, seed=3))
     metrics.count(records, engine.step(records))
     metrics.count_errors()
+    metrics.count(records[-2:], engine.step(records[-2:]))
+    assert metrics.registry.get_sample_value("msgode_irregularities_total", {"kind": "repeated"}) == 2
     value, known = metrics.registry.get_sample_value, {"mode": "known"}
     scored = value("msgode_scored_values_total", known)
     errors = {name: value("msgode_squared_error_total", known | {"forecaster": name}) / scored for name in FORECASTERS}

@@ -1,8 +1,15 @@
-import pytest
+import gzip
+import json
 
-from msgode.streams import files
+import duckdb
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from msgode.streams import files, wire
 from msgode.streams.mapping import Input
-from msgode.streams.records import MAX_RECORD_BYTES, InputError, Observation
+from msgode.streams.paths import spare
+from msgode.streams.records import MAX_RECORD_BYTES, InputError, Observation, Origin, Reason, Rejection
 
 CLEAN = "time,a.x,a.y,b\n2024-01-02T00:00:00Z,1.5,2,3\n2024-01-02T00:00:01Z,4.5,,6\n2024-01-02T00:00:02Z,7.5,8,9\n"
 EXPECTED = [
@@ -107,3 +114,137 @@ def test_json_lines_lose_only_their_bad_lines(tmp_path):
         ("too_large", 4),
         ("good", 5),
     ]
+
+
+def plain(records):
+    return [(record.t, record.nodes) for record in records]
+
+
+@pytest.mark.parametrize(
+    ("text", "mapping"),
+    [
+        ("# made by numpy\n# " + CLEAN, {}),
+        ("Rig 4, run 2, March\nDate,2024-01-02\nRate,1\n\n" + CLEAN, {}),
+        ("\n".join([HEADER + ",ip,day", *(row + ",10.0.0.7,2.1.2024" for row in ROWS)]), {}),
+        ("\n" * 3 + CLEAN.replace(",", " , "), {}),
+        ("\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.split()), {}),
+        ("date," + CLEAN.replace("T", ",").replace("Z", ""), {}),
+        (CLEAN.replace("2024-01-02T00:00:0", "170415360").replace("Z", "000000000"), {}),
+        (CLEAN.replace("2024-01-02T", "02/01/24 ").replace("Z", ""), {"time_format": "%d/%m/%y %H:%M:%S"}),
+        (CLEAN.replace("T00", "T01").replace("Z", ""), {"zone": "Europe/Paris"}),
+        (CLEAN.replace(",", " "), {"delimiter": " "}),
+        (CLEAN.replace(".x", "_x").replace(".y", "_y"), {"split": "_"}),
+        (CLEAN.replace("a.", "A").upper(), {"nodes": {"a": ("ax", "ay"), "b": "b"}}),
+        ("\n".join(ROWS), {"columns": ("t", "a.x", "a.y", "b")}),
+        (CLEAN.replace("a.x,a.y", "p,q"), {"columns": ("t", "a.x", "a.y", "b")}),
+    ],
+)
+def test_more_ways_to_save_the_same_table(tmp_path, text, mapping):
+    assert plain(read(tmp_path, text, **mapping)) == EXPECTED
+
+
+@pytest.mark.parametrize("title", ["", "Export\n\n", "Rig 4, run 2\n", "Export;;\n"])
+def test_a_decimal_comma_in_every_cell_is_no_delimiter(tmp_path, title):
+    rows = [(at / 10, at + 0.125, -0.5) for at in range(300)]
+    text = "".join(f"{t};{a};{b}\n" for t, a, b in rows).replace(".", ",")
+    assert plain(read(tmp_path, f"{title}t;a;b\n{text}")) == [(t, {"a": [a], "b": [b]}) for t, a, b in rows]
+
+
+@pytest.mark.parametrize(("cells", "decimal"), [(("1.234", "1.234,5"), ","), (("1,234", "1,234.5"), ".")])
+def test_grouped_numbers_are_read_once_the_decimal_mark_is_given(tmp_path, cells, decimal):
+    records = read(tmp_path, "t;a\n1;{}\n2;{}\n".format(*cells), decimal=decimal)
+    assert plain(records) == [(1, {"a": [1234]}), (2, {"a": [1234.5]})]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+def test_another_encoding_is_named_and_then_read(tmp_path, encoding):
+    (path := tmp_path / "a.txt").write_bytes("t\t°C\r\n1\t2\r\n".encode(encoding))
+    with pytest.raises(InputError, match=r"input\.encoding"):
+        files.read(path, Input())
+    assert plain(files.read(path, Input(encoding=encoding))) == [(1, {"°C": [2]})]
+
+
+def test_a_row_that_is_too_long_is_noticed_however_far_down(tmp_path):
+    records = read(tmp_path, "t,a\n" + "".join(f"{at},1\n" for at in range(30_000)) + "30000,2,5,1,1\n")
+    assert [(r.reason, r.origin.offset) for r in records if not isinstance(r, Observation)] == [("wrong_width", 30_002)]
+
+
+@pytest.mark.parametrize(
+    ("header", "mapping", "nodes"),
+    [
+        ("", {}, {"c1": [1], "c2": [2]}),
+        ("Export\n", {"ignore": "c2"}, {"c1": [1]}),
+        ("0,1\n", {}, {"0": [1], "1": [2]}),
+        ("", {"nodes": ("a",), "features": ("x", "y")}, {"a": [1, 2]}),
+    ],
+)
+def test_a_table_with_no_header_needs_only_a_rate(tmp_path, header, mapping, nodes):
+    assert plain(read(tmp_path, header + "1,2\n" * 2, rate=2, **mapping)) == [(0, nodes), (0.5, nodes)]
+
+
+@pytest.mark.parametrize("ids", ["xy", "12"])
+def test_rows_of_several_devices_are_never_mixed(tmp_path, ids):
+    text = "t,Rig,a\n" + "".join(f"{t},{id},{t + at / 2}\n" for t in range(5) for at, id in enumerate(ids))
+    with pytest.raises(InputError, match="column 'Rig' tells them apart"):
+        read(tmp_path, text)
+    assert [record.stream for record in read(tmp_path, text, stream="rig")] == list(ids) * 5
+    assert [list(record.nodes) for record in read(tmp_path, text, node="rig", value="a")] == [[id] for id in ids] * 5
+
+
+def test_a_clock_that_starts_again_is_not_sorted_into_itself(tmp_path):
+    records = read(tmp_path, "t,a\n" + "".join(f"{at % 5},{at + 0.5}\n" for at in range(10)))
+    assert [record.t for record in records] == [0, 1, 2, 3, 4] * 2
+
+
+def test_a_folder_is_one_table_whatever_each_file_s_dialect_and_columns(tmp_path):
+    (tmp_path / "day/.hidden").mkdir(parents=True)
+    for name in "day/.hidden/a.csv", "day/README.md", "day/_SUCCESS":
+        (tmp_path / name).write_text("junk")
+    (tmp_path / "day/empty.csv").touch()
+    (tmp_path / "day/9.csv").write_text("date,a.x,a.y\n12/01/1970,1,2\n")
+    (tmp_path / "day/10.tsv.GZ").write_bytes(gzip.compress(b"A.Y\tDate\tb\n4\t13/01/1970\t5\n"))
+    records = list(files.read(tmp_path / "day", Input()))
+    assert plain(records) == [(11 * 86400, {"a": [1, 2], "b": [None]}), (12 * 86400, {"a": [None, 4], "b": [5]})]
+    assert [(record.stream, record.origin.topic) for record in records] == [("day", "9.csv"), ("day", "10.tsv.GZ")]
+    assert [record.run for record in files.read(tmp_path / "day", Input(run="$file"))] == ["9.csv", "10.tsv.GZ"]
+    with pytest.raises(InputError, match="part of the recording"):
+        spare(tmp_path / "day", tmp_path / "day/out/forecasts.jsonl")
+
+
+def test_files_of_messages_are_read_in_order_and_a_cut_one_loses_only_its_end(tmp_path):
+    lines = [b'{"stream":"s","t":%d,"nodes":{"a":[1]}}\n' % t for t in range(5000)]
+    (tmp_path / "10.jsonl").write_bytes(lines[-1])
+    (tmp_path / "9.jsonl.gz").write_bytes(gzip.compress(b"".join(lines[:-1]))[:-2000])
+    *early, cut, last = files.read(tmp_path, Input())
+    assert [record.t for record in early] == list(range(len(early)))
+    assert (len(early) > 3000, cut.reason, last.t) == (True, "unreadable", 4999)
+
+
+def test_a_cut_table_is_refused(tmp_path):
+    text = "t,a\n" + "".join(f"{at},{at}\n" for at in range(50_000))
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(text.encode())[:-2000])
+    (tmp_path / "a.parquet").write_text(text)
+    for name in "a.csv.gz", "a.parquet":
+        with pytest.raises(InputError, match="cannot be read as a table"):
+            files.read(tmp_path / name, Input())
+
+
+def test_parquet_s_own_types_and_nested_columns(tmp_path):
+    duckdb.sql("""select timestamp_ns '2024-01-02 00:00:00.25' as "Time", {'x': 1, 'y': [2.5, null]} as a,
+        'nan'::float as b, true as ok, 'x' as note, 1.5::decimal(3, 1) as c""").to_parquet(str(tmp_path / "a.parquet"))
+    (tmp_path / "b.parquet.gz").write_bytes(gzip.compress((tmp_path / "a.parquet").read_bytes()))
+    for name in "a.parquet", "b.parquet.gz":
+        assert plain(files.read(tmp_path / name, Input())) == [(1704153600.25, {"a": [1], "a.y": [2.5], "c": [1.5]})]
+
+
+CELLS = st.sampled_from(["t", "a", "1", "2,5", "", '"', "x", "1e999", "2024-01-02", "stream", "é", "\0", "#", "-"])
+
+
+@settings(max_examples=40)
+@given(st.lists(st.lists(CELLS, max_size=4), max_size=5), st.sampled_from(",;"), st.sampled_from([None, 2.0]))
+def test_any_table_gives_records_or_a_message(tmp_path_factory, rows, delimiter, rate):
+    try:
+        records = read(tmp_path_factory.mktemp("any"), "\n".join(map(delimiter.join, rows)), rate=rate)
+    except InputError as error:
+        records = [Rejection(Reason.UNREADABLE, str(error), Origin())]
+    assert all(json.loads(wire.encode(record)) for record in records)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from msgode.streams.framing import Cadence, Framer
-from msgode.streams.records import MAX_NODES, Observation, Origin
+from msgode.streams.records import MAX_CHANNELS, MAX_NODES, Observation, Origin
 
 
 def at(t, run=None, edges=None, **nodes):
@@ -145,3 +145,109 @@ def test_any_sequence_gives_bounded_ticks_however_it_is_batched(moves, step):
     for tick in ticks:
         assert 0 < tick.new <= len(tick.frames.values) == len(tick.frames.edges)
         assert np.nanmax(tick.frames.times) <= tick.t
+
+
+def apart(observations):
+    """One record for each node."""
+    return [at(own.t, **{name: row}) for own in observations for name, row in own.nodes.items()]
+
+
+def many(t):
+    return at(t, **{name: [t] for name in "abcdefgh"})
+
+
+@pytest.mark.parametrize(
+    ("observations", "counts"),
+    [
+        ([*map(at, range(20))], {}),
+        (apart(map(at, range(20))), {}),
+        ([*map(at, (0, 1, 1, 2, 1))], {"repeated": 2, "out_of_order": 1}),
+        ([at(0), at(0, a=[7]), at(1), at(1.1)], {"collided": 1, "crowded": 1}),
+        ([*map(at, (0, 2, 1, 3, 7))], {"gap": 2, "out_of_order": 1}),
+        ([*map(at, (*range(9), *range(100, 120), *range(20)))], {"clock_jump": 2}),
+        ([*map(at, range(9)), *(at(t, a=[t], c=[t]) for t in range(9, 40))], {"node_appeared": 1, "node_silent": 1}),
+    ],
+)
+def test_each_irregularity_is_counted(observations, counts):
+    assert feed(observations)[0].noted == counts
+
+
+@pytest.mark.parametrize("step", [1.0, None])
+@pytest.mark.parametrize("place", [0, 1, 30])
+@pytest.mark.parametrize("wild", [1e9, -1e9])
+def test_one_wild_timestamp_on_many_records_makes_no_other_late(step, place, wild):
+    frames = [*map(many, range(60))]
+    framer, ticks = feed(apart([*frames[:place], many(wild), *frames[place:]]), step)
+    assert all(rejection.origin.offset == 1e9 for rejection in framer.rejected)
+    assert len(due(ticks)) >= 16
+    assert ticks[-1].frames.values[-10:, :, 0].tolist() == [[t] * 8 for t in ticks[-1].t - np.arange(9, -1, -1)]
+
+
+@pytest.mark.parametrize("offset", [-1000, 1000])
+def test_a_burst_from_one_sensor_with_a_wrong_clock_costs_only_itself(offset):
+    frames, burst = [*map(many, range(40))], [at(offset + t, a=[0]) for t in range(8)]
+    framer, ticks = feed([*apart(frames[:20]), *burst, *apart(frames[20:])])
+    assert (len(framer.rejected), due(ticks)) == (8, list(range(4, 40, 3)))
+
+
+def test_the_first_observations_may_come_out_of_order():
+    framer, ticks = feed(map(at, (2, 0, 1, 3, 4)))
+    assert (framer.rejected, ticks[0].frames.values[:, 0, 0].tolist()) == ([], [0, 1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("step", [0.2, 0.5, 1.5, 4, 30])
+@pytest.mark.parametrize("split", [list, apart])
+def test_a_new_rate_is_followed_unless_the_step_is_set(step, split):
+    observations = split(map(at, [*range(100), *(100 + step * np.arange(150)).tolist()]))
+    framer, ticks = feed(observations, step=None)
+    assert (ticks[0].frames.step, ticks[-1].frames.step) == (1, step)
+    assert not np.isnan(ticks[-1].frames.values).any()
+    assert (framer.noted["rate_change"] + framer.noted["clock_jump"], framer.rejected) == (1, [])
+    assert feed(observations)[1][-1].frames.step == 1
+
+
+@pytest.mark.parametrize("gaps", ["exponential", "geometric"])
+def test_random_arrivals_and_dropouts_are_no_new_rate(gaps):
+    times = getattr(np.random.default_rng(0), gaps)(0.4, 20_000).cumsum().tolist()
+    assert not feed(map(at, times), step=None, context=50, first=20)[0].noted["rate_change"]
+
+
+def named(t, **values):
+    return Observation("s", t, {"a": list(values.values())}, features={"a": tuple(values)})
+
+
+def test_named_features_find_their_places_and_keep_them():
+    whole = [named(0, y=2), *(named(t, y=2, x=1) if t % 2 else named(t, x=1, y=2) for t in range(1, 5))]
+    assert feed(whole)[1][0].frames.features == {"a": ("y", "x")}
+    single = [named(t, **{name: value}) for t in range(5) for name, value in (("x10", 2), ("x9", 1))]
+    framer, ticks = feed([*single, *(named(t, a=0, x9=1, x10=2) for t in range(5, 8))])
+    assert [(tick.frames.features["a"], tick.frames.values[-1, 0].tolist()) for tick in ticks] == [
+        (("x9", "x10"), [1, 2]),
+        (("x9", "x10", "a"), [1, 2, 0]),
+    ]
+    assert not framer.rejected
+
+
+def test_sensors_whose_names_never_recur_are_refused_past_the_limit():
+    for step in 1.0, None:
+        framer, _ = feed((at(0, **{f"n{index}": [0]}) for index in range(MAX_CHANNELS + 10)), step)
+        assert {rejection.reason for rejection in framer.rejected} == {"too_large"}
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 4), st.sampled_from("abc"), st.permutations("xyz"), st.integers(1, 3)), min_size=1
+    )
+)
+def test_every_named_value_lands_in_its_own_cell(reports):
+    cells, framer = {}, Framer(Cadence(1.0, 10, 99, 99))
+    for number, (t, node, names, count) in enumerate(reports):
+        own = {name: number + place / 4 for place, name in enumerate(names[:count])}
+        cells |= {(t, node, name): value for name, value in own.items()}
+        framer.queue.append(Observation("s", t, {node: list(own.values())}, features={node: tuple(own)}))
+    assert framer.advance() is None
+    frames, start = framer.finish().frames, min(t for t, *_ in reports)
+    assert cells == {
+        (start + t, frames.nodes[n], frames.features[frames.nodes[n]][f]): frames.values[t, n, f]
+        for t, n, f in np.argwhere(~np.isnan(frames.values)).tolist()
+    }

@@ -4,16 +4,19 @@ import base64
 import json
 import signal
 from contextlib import closing
+from itertools import cycle
 
 import numpy as np
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
+from benchmarks import forms
 from benchmarks.processes import Daemon, free_port, on_kafka, send, wait_for
 from msgode import load_settings
+from msgode.daemon.cli import main
 from msgode.daemon.endpoints import open_source
 from msgode.streams import wire
-from tests.systems import QUICK, observations, oscillators, there_and_back, write
+from tests.systems import QUICK, observations, oscillators, sets, there_and_back, write
 
 JUNK = {
     b"{": "not_json",
@@ -182,3 +185,48 @@ def test_records_delivered_again_after_a_rejoin_are_not_handled_twice(kafka):
         kafka.produce(values[4:])
         wait_for(lambda: reached(5), 60, "the new record")
     assert offsets == list(range(6))
+
+
+def test_topics_in_other_forms_give_the_same_forecasts_and_wait_for_their_registry(kafka, registry):
+    values, mappings = oscillators(1, 60), {}
+    example = forms.frames_of({"": values})[0]
+    writers = forms.MESSAGES | {"avro": forms.avro(registry.url, example)}
+    writers["keyed"] = {"format": "json", "stream": "$key", "time": "$timestamp"}, lambda own: [forms.dump(own.flat)]
+    for (form, (mapping, writer)), codec in zip(writers.items(), cycle(["gzip", "lz4", "snappy", "zstd"])):
+        mappings[topic := f"{kafka.topics['observations']}.{form}"] = mapping
+        with closing(KafkaProducer(bootstrap_servers=kafka.address, compression_type=codec, linger_ms=20)) as producer:
+            for frame in forms.frames_of({form: values}):
+                for value in writer(frame):
+                    producer.send(topic, value, form.encode(), timestamp_ms=frame.ms)
+    registry.status = 503
+    topics = f"kafka.topics.observations={json.dumps(list(mappings))}", f"input.topics={json.dumps(mappings)}"
+    with kafka.daemon(*topics, "training.enabled=false") as daemon:
+        daemon.wait_for(lambda: "the input waits" in daemon.log, 60, "the registry to be missed")
+        wait_for(lambda: daemon.get("/readyz")[0] == 503, 5, "the outage to show")
+        registry.status = 200
+        daemon.wait_for(lambda: daemon.metric("msgode_forecasts_total") == 5 * len(writers), 60, "all forecasts")
+        assert daemon.stop() == 0
+    forecasts = kafka.read("forecasts")
+    made = [[(own["t"], own["nodes"]) for own in forecasts if own["stream"] == form] for form in writers]
+    assert made == [made[0]] * len(writers)
+    assert kafka.read("rejected") == []
+
+
+def test_check_finds_a_stream_in_several_partitions_and_commits_and_creates_nothing(kafka, capsys):
+    topic, missing = kafka.topics["observations"], kafka.topics["events"]
+    with kafka.admin() as admin:
+        admin.create_topics({topic: {"num_partitions": 2}}, wait_for_metadata=True)
+    with closing(KafkaProducer(bootstrap_servers=kafka.address)) as producer:
+        for name, spread in ("whole", 1), ("split", 2):
+            for at, seen in enumerate(observations(oscillators(1, 100), stream=name)):
+                producer.send(topic, wire.encode(seen), partition=at % spread)
+    settings = [*on_kafka(kafka.address), f"kafka.topics.observations=[{topic}, {missing}]", f"kafka.group_id={topic}"]
+    assert main(["check", *sets(settings)]) == 1
+    out = capsys.readouterr().out
+    assert "Sampled 200 records: 2 streams" in out
+    assert f"stream 'split': it is spread over 2 partitions of {topic}" in out
+    assert f"{missing} does not exist" in out
+    assert "stream 'whole'" not in out
+    assert kafka.committed() is None
+    with kafka.admin() as admin:
+        assert missing not in admin.list_topics()

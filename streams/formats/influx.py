@@ -28,8 +28,9 @@ class Influx(Points):
             if not (line := line.strip()) or line[0] == "#":
                 continue
             try:
-                if len(parts := line.split(" ")) != 3:
-                    parts = [*filter(None, parts), ""][: max(3, len(parts) - parts.count(""))]
+                if len(parts := line.split(" ")) != 3 or not parts[1]:
+                    parts = [*filter(None, parts)]
+                    parts += [""] * (len(parts) == 2)
                 series, fields, stamp = parts
                 points.append((series, _fields(fields) if escaped else _plain(fields), int(stamp) if stamp else None))
             except ValueError:

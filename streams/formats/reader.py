@@ -96,8 +96,9 @@ class Reader:
             return origin.timestamp / 1000
         try:
             return self._clock.seconds(time)
-        except (ValueError, OverflowError, TypeError):
-            detail = f"the time {time!r:.80} is not a number in range, ISO 8601, or as input.time_format says"
+        except (ValueError, OverflowError, TypeError) as error:
+            cause = error if type(time) in (int, float) else "it is no number or ISO 8601 date: see input.time_format"
+            detail = f"the time {time!r:.80} cannot be used: {cause}"
             raise UnfitError(Reason.BAD_TIME, detail) from None
 
     def _plan(self, key: Hashable, row: Row) -> Plan:

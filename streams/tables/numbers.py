@@ -53,7 +53,7 @@ def survey(database: DuckDBPyConnection, keys: Sequence[Sequence[str]], decimal:
         column.digits += count
     others = database.execute(rf"""select header, place, count(*), count(own), count(own) filter (cell like '%,%'),
         count(*) filter (regexp_full_match(cell, '\s*-?[1-9]\d?\d?,\d\d\d\s*')),
-        count(*) filter (regexp_full_match(cell, '[^\pL\d]*\d[\d{_SPACES},.]*%?')), max(cell)
+        count(*) filter (regexp_full_match(cell, '[^\pL\d]*\d+([{_SPACES},.]\d\d\d)*([.,]\d+)?[^\pL\d]*')), max(cell)
         from (select *, {number("cell", decimal)} as own from (
             select header, unnest(numbers) as plain, unnest(texts) as cell, unnest(range(len(texts))) as place
             from rows where texts is not null

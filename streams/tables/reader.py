@@ -116,17 +116,17 @@ class _Table:
         return self._layouts.keep((header, node, feature), layout, 200 * len(layout.order))
 
     def _seconds(self, stamp: str | None, number: float | None, date: float | None) -> float:
-        try:
-            if number is not None:
+        if number is not None:
+            try:
                 # A float has too few digits for nanoseconds since 1970.
                 return self._clock.seconds(int(stamp) if number > 1e15 and stamp and stamp.isdecimal() else number)
-            # An earlier year comes from a date with a two-digit year, like 02/01/24.
-            if date is not None and -1e10 < date < 1e12:
-                return date
-        except ValueError:
-            pass
-        detail = f"the time {stamp!r:.80} is not a number, a date with a four-digit year, or as input.time_format says"
-        raise UnfitError(Reason.BAD_TIME, detail)
+            except ValueError as error:
+                raise UnfitError(Reason.BAD_TIME, f"the time {stamp!r:.80} cannot be used: {error}") from None
+        # An earlier year comes from a date with a two-digit year, like 02/01/24.
+        if date is None or not -1e10 < date < 1e12:
+            detail = f"the time {stamp!r:.80} is no number or date with a four-digit year: see input.time_format"
+            raise UnfitError(Reason.BAD_TIME, detail)
+        return date
 
     def _cleaned(self, values: list[Any], layout: Layout, header: int, origin: Origin) -> Iterator[Rejection]:
         for at in layout.order:

@@ -55,7 +55,7 @@ def _delimited(database: DuckDBPyConnection, path: Path, mapping: Input) -> Shee
     with TextIOWrapper(open_bytes(path), mapping.encoding) as file:
         lines = list(islice(iter(lambda: file.readline(MAX_RECORD_BYTES), ""), TOP_ROWS))
     # DuckDB's own sniffer takes decimal commas for delimiters, once it has to allow for a title.
-    dialect = clevercsv.Detector().detect("".join(lines)[:SAMPLE], [",", ";", "\t", "|"])
+    dialect = clevercsv.Detector().detect("".join(lines)[:SAMPLE].replace("\0", ""), [",", ";", "\t", "|"])
     delimiter = mapping.delimiter or (dialect and dialect.delimiter) or ","
     # A spare column shows which rows are too long.
     width = _within_limit(max((line.count(delimiter) for line in lines), default=0) + 2)

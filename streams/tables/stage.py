@@ -42,7 +42,7 @@ class Stage:
         time, rest = roles.time, roles.rest
         dates = [at for at in rest if names[at].casefold() == "date"]
         if time and not mapping.time and sheet.first and _CLOCK.match(sheet.first[time[0]]):
-            time = dates[:1] + time
+            time, rest = dates[:1] + time, [at for at in rest if at not in dates[:1]]
         self.time = " ".join([*names, "$file"][at] for at in time)
         header = self.headers.setdefault(tuple(names[at] for at in rest), len(self.headers))
         self._widest = max(self._widest, len(names))

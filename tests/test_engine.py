@@ -2,11 +2,11 @@ import json
 from dataclasses import replace
 from itertools import chain
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 import msgode
 from msgode.daemon import engine as engine_module
@@ -158,7 +158,7 @@ def test_neither_the_channels_sizes_nor_epoch_times_at_a_kilohertz_change_the_fo
     values = np.concatenate([oscillators(1, 600), np.ones((600, 1, 2)) * [0, 7]], 1)
     units, levels = np.array([[1e-9], [1], [1e12], [1e6]]), np.array([[0], [1e6], [0], [0]])
     plain, odd = observations(values), observations(values * units + levels)
-    odd = [replace(seen, t=1_720_474_028 + at / 1000) for at, seen in enumerate(odd)]
+    odd = [msgspec.structs.replace(seen, t=1_720_474_028 + at / 1000) for at, seen in enumerate(odd)]
     (usual, _, _), (summary, forecasts, _) = play(plain), play(odd)
     assert (len(summary.modes), summary.forecasts, summary.irregularities) == (1, usual.forecasts, {})
     assert summary.errors == pytest.approx(usual.errors, rel=0.05)

@@ -234,7 +234,7 @@ def test_parquet_s_own_types_and_nested_columns(tmp_path):
         'nan'::float as b, true as ok, 'x' as note, 1.5::decimal(3, 1) as c""").to_parquet(str(tmp_path / "a.parquet"))
     (tmp_path / "b.parquet.gz").write_bytes(gzip.compress((tmp_path / "a.parquet").read_bytes()))
     for name in "a.parquet", "b.parquet.gz":
-        assert plain(files.read(tmp_path / name, Input())) == [(1704153600.25, {"a": [1], "a.y": [2.5], "c": [1.5]})]
+        assert plain(files.read(tmp_path / name, Input())) == [(1704153600.25, {"a": [1], "a.y": [2.5, None], "c": [1.5]})]
 
 
 CELLS = st.sampled_from(["t", "a", "1", "2,5", "", '"', "x", "1e999", "2024-01-02", "stream", "é", "\0", "#", "-"])

@@ -99,6 +99,9 @@ class _Table:
         if not node and (missing := self._arranger.missing(channels)):
             raise InputError(f"there is no column for {missing[0]!r}, which the mapping names")
         found = numbers.numeric(((keys[own.at], columns[keys[own.at]]) for own in channels), mapping.decimal)
+        # An empty column keeps its place among a node's features.
+        live = {own.node for own in channels if keys[own.at] in found and not node}
+        found |= {keys[own.at] for own in channels if own.node in live and not columns[keys[own.at]].filled}
         kept = [keys[own.at] for own in channels if keys[own.at] in found or own.declared]
         self._names = {key: self._names[key] for key in kept}
         if not kept:

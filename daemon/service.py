@@ -154,12 +154,11 @@ class Service:
             return
         self._publish(sink, self._engine.revise(pool))
         log.info("the modes in %s were changed; there are now %d", self._store.folder, len(pool))
+        masks, old_masks = ({(mode.id, mode.parameters.mask) for mode in own} for own in (pool, before))
         # Measuring takes time by the square of the pool, so the trainer does it for a large one.
-        if len(pool) < LARGE_POOL:
-            self._show(measure(pool))
-        else:
-            self._show(self._performance)
+        if masks != old_masks and len(pool) >= LARGE_POOL:
             self._trainer.jobs.append(self._engine.errand())
+        self._show(measure(pool) if masks != old_masks and len(pool) < LARGE_POOL else self._performance)
 
     def _publish(self, sink: Sink, result: Result, records: Sequence[Record] = ()) -> None:
         sink.send(result.outputs)

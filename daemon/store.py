@@ -11,7 +11,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -128,20 +128,19 @@ class Store:
 
     def changed(self) -> bool:
         """Whether another `load` would find something new."""
-        return self._listing() != self._names
+        with suppress(OSError):
+            return self._listing() != self._names
+        return False
 
     @contextmanager
     def locked(self, *, wait: bool = True) -> Iterator[bool]:
         """Keeps other processes from changing a mode between a `load` and an `add`. Gives whether that succeeded."""
-        if not self.folder.is_dir():
-            yield True
-            return
-        with _opened(self.folder) as folder:
+        with ExitStack() as stack:
             held = True
             try:
-                fcntl.flock(folder, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                fcntl.flock(stack.enter_context(_opened(self.folder)), fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except OSError as error:
-                # Any other error is from a file system that has no locks.
+                # After any other error, there is no folder yet or its file system has no locks.
                 held = not isinstance(error, BlockingIOError)
             yield held
 

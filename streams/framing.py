@@ -165,7 +165,7 @@ class Framer:
             return self.finish()
         if ahead > 0 and self.waiting:
             return self._tick()
-        if grid.uneven and self._rate_changed(grid, observation):
+        if (grid.uneven > 3 or self._watch) and self._rate_changed(grid, observation):
             return self._restart(Irregularity.RATE_CHANGE)
         grid.add(observation, ahead)
         self._t, self._misfits = max(self._t, observation.t), None
@@ -194,13 +194,13 @@ class Framer:
 
     def _rate_changed(self, grid: Grid, observation: Observation) -> bool:
         if self._cadence.step or self._muted:
-            grid.uneven = False
+            grid.uneven = 0
             return False
         self._watch = self._watch or StepMeter()
         self._watch.add(observation)
         if self._watch.rounds < RATE_FRAMES:
             return False
-        step, self._watch, grid.uneven = self._watch.steady_step(), None, False
+        step, self._watch, grid.uneven = self._watch.steady_step(), None, 0
         return step is not None and not 1 / RATE_FACTOR < step / grid.step < RATE_FACTOR
 
     def _after_leap(self, grid: Grid, observation: Observation) -> Tick | None:

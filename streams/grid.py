@@ -59,8 +59,8 @@ class Grid:
         """Counted from the start, with those that were dropped."""
         self.links = links
         self.roster = Roster()
-        self.uneven = False
-        """Set when a frame is skipped or filled twice, as after a change of rate."""
+        self.uneven = 0.0
+        """Frames that were lately skipped or filled twice, beyond one in eight. A change of rate makes it grow."""
         self._noted = noted
         self._clock = start
         """The nominal time of the newest frame."""
@@ -109,8 +109,9 @@ class Grid:
         times: Any = self._flat_times.data
         _, count, features = self._values.shape
         first, again = (len(self._edges) - 1 + (ahead if ahead < 0 else 0)) * count, None
+        columns = roster.columns
         for name, values in nodes.items():
-            at = first + roster.columns[name]
+            at = first + columns[name]
             if shared:
                 found = self._meet(values, at * features, t - times[at])
                 again = again if found in (None, Irregularity.REPEATED) and again else found
@@ -122,7 +123,7 @@ class Grid:
                 at += 1
         if again:
             self._noted[again] += 1
-            self.uneven |= again is Irregularity.CROWDED
+            self.uneven += again is Irregularity.CROWDED
         if ahead >= 0 and again is not Irregularity.REPEATED:
             self._lag += t - self._clock
             self._reports += 1
@@ -187,7 +188,9 @@ class Grid:
     def _advance(self, ahead: int) -> None:
         if ahead > 1:
             self._noted[Irregularity.GAP] += 1
-            self.uneven = True
+            self.uneven += 1
+        elif self.uneven > 0:
+            self.uneven -= 1 / 8
         self._clock += ahead * self.step + _TRACKING * self._lag / (self._reports or 1)
         self._lag, self._reports, self._awaited = 0.0, 0, None
         self.frames += ahead

@@ -1,22 +1,23 @@
 """Which node and feature each of a record's values belongs to."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import hypot
 from operator import itemgetter
 from typing import Any
 
+from msgspec import Struct
+
 from msgode.streams.mapping import Mapping, listed
-from msgode.streams.records import LONE, MAX_VALUE, Features, Reason, UnfitError, check_size
+from msgode.streams.records import LONE, MAX_FEATURES, MAX_NODES, MAX_VALUE, Features, Reason, UnfitError, check_size
 from msgode.streams.roles import matcher, short
 
 HOLE = -1
 
 
-@dataclass(frozen=True, slots=True)
-class Channel:
+class Channel(Struct, frozen=True, gc=False):
     at: int
     """Its place among the record's values."""
     node: str
@@ -57,13 +58,16 @@ class Arranger:
     def __init__(self, mapping: Mapping) -> None:
         self._split, self._ignored = mapping.split, matcher(listed(mapping.ignore))
         self._value = mapping.value
-        self._features = {name.casefold(): (at, len(mapping.features)) for at, name in enumerate(mapping.features)}
-        self._nodes = {name.casefold(): name for name in mapping.nodes}
+        self._features = {name: (at, len(mapping.features)) for at, name in enumerate(mapping.features)}
+        self._nodes = set(mapping.nodes)
         self._listed = {
-            name.casefold(): (node, at, len(listed(names)))
+            name: (node, at, len(listed(names)))
             for node, names in (mapping.nodes.items() if isinstance(mapping.nodes, dict) else ())
             for at, name in enumerate(listed(names))
         }
+        self._spellings = [
+            {name.casefold(): name for name in own} for own in (self._nodes, self._features, self._listed)
+        ]
 
     def channels(self, fields: Iterable[tuple[int, str]], node: str, feature: str, *, tagged: bool) -> list[Channel]:
         """`node` and `feature` are what the record's own fields say, if anything. A `tagged` node is never split.
@@ -74,45 +78,41 @@ class Arranger:
         inside = [(at, name[len(root) + 1 :]) for at, name in fields if f"{name.casefold()}.".startswith(f"{root}.")]
         if rooted := bool(root and (inside or self._value)):
             fields = inside
-        channels = []
-        for at, name in fields:
-            own = ".".join(part for part in (feature, name) if part and part != LONE)
-            whole = ".".join(filter(None, (node, own))) or LONE
-            owner = node
-            if not node or not (own or tagged):
-                owner, _, own = whole.rpartition(self._split) if self._split else ("", "", "")
-                owner, own = (owner, own) if owner and own else (whole, "")
-            declared = rooted or whole.casefold() in self._listed or own.casefold() in self._features
-            channels.append(Channel(at, owner, own or LONE, whole, declared))
-        return channels
+        parts = [
+            self._parts(node, ".".join(filter(None, (feature, name * (name != LONE)))), tagged) for _, name in fields
+        ]
+        if parts and (self._nodes or self._features):
+            known = self._nodes, self._features, self._listed
+            parts = [*zip(*map(_respelled, zip(*parts, strict=True), known, self._spellings), strict=True)]
+        return [
+            Channel(at, owner, own, whole, rooted or whole in self._listed or own in self._features)
+            for (at, _), (owner, own, whole) in zip(fields, parts, strict=True)
+        ]
 
     def wanted(self, channel: Channel) -> bool:
         if self._listed:
-            return channel.name.casefold() in self._listed and not self._ignored(channel.name)
+            return channel.name in self._listed and not self._ignored(channel.name)
         return not (
             self._ignored(channel.name)
-            or (self._nodes and channel.node.casefold() not in self._nodes)
-            or (self._features and channel.feature != LONE and channel.feature.casefold() not in self._features)
+            or (self._nodes and channel.node not in self._nodes)
+            or (self._features and channel.feature != LONE and channel.feature not in self._features)
         )
 
     def missing(self, channels: Sequence[Channel]) -> list[str]:
         """What the mapping names and `channels` lack."""
         if self._listed:
-            return sorted(self._listed.keys() - {channel.name.casefold() for channel in channels})
-        nodes, features = ({getattr(own, part).casefold() for own in channels} for part in ("node", "feature"))
-        return sorted((self._nodes.keys() - nodes) | (self._features.keys() - features))
+            return sorted(self._listed.keys() - {channel.name for channel in channels})
+        nodes, features = {own.node for own in channels}, {own.feature for own in channels}
+        return sorted((self._nodes - nodes) | (self._features.keys() - features))
 
     def arrange(self, channels: Iterable[Channel], *, fixed: bool = False) -> Layout:
         """With `fixed`, every record has these channels. Raises UnfitError past a limit."""
         rows: dict[str, list[int]] = defaultdict(list)
         names: dict[str, list[str]] = defaultdict(list)
         for channel in filter(self.wanted, channels):
-            node, feature = self._nodes.get(channel.node.casefold(), channel.node), short(channel.feature)
+            node, feature = channel.node, short(channel.feature)
             if self._listed or self._features:
-                node, at, width = self._listed.get(channel.name.casefold()) or (
-                    node,
-                    *self._features.get(feature.casefold(), (0, 1)),
-                )
+                node, at, width = self._listed.get(channel.name) or (node, *self._features.get(feature, (0, 1)))
                 if len(rows.setdefault(node, [HOLE] * width)) != width:
                     raise UnfitError(Reason.WRONG_WIDTH, f"node {node[:80]!r} has both features and a lone value")
                 rows[node][at] = channel.at
@@ -121,9 +121,26 @@ class Arranger:
             else:
                 rows[node].append(channel.at)
                 names[node].append(feature)
-            check_size(len(rows), len(rows[node]))
+            if len(rows) > MAX_NODES or len(rows[node]) > MAX_FEATURES:
+                break
         check_size(len(rows), max(map(len, rows.values()), default=0))
         spans = (slice(*ends) for ends in pairwise(accumulate(map(len, rows.values()), initial=0)))
         features = None if fixed else {node: tuple(own) for node, own in names.items()} or None
         order, nodes = [at for row in rows.values() for at in row], map(short, rows)
         return Layout(order, list(zip(nodes, spans, strict=True)), features, itemgetter(*order, HOLE, HOLE))
+
+    def _parts(self, node: str, feature: str, tagged: bool) -> tuple[str, str, str]:
+        """A channel's node, feature and name."""
+        whole = f"{node}.{feature}" if node and feature else node or feature or LONE
+        if not node or not (feature or tagged):
+            node, _, feature = whole.rpartition(self._split) if self._split else ("", "", "")
+            if not (node and feature):
+                return whole, LONE, whole
+        return node, feature or LONE, whole
+
+
+def _respelled(names: Sequence[str], known: Container[str], spellings: dict[str, str]) -> list[str]:
+    """In the mapping's letter case, unless that spelling is there too, as V may be beside v."""
+    present = set(names)
+    others = (name if name in known else spellings.get(name.casefold(), name) for name in names)
+    return [name if other in present else other for name, other in zip(names, others, strict=True)]

@@ -1,6 +1,7 @@
 """How the user's own messages and tables map to observations: the `input` settings."""
 
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -49,6 +50,9 @@ class Mapping(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"give {one} or {other}, not both")
         if self.features and isinstance(self.nodes, dict):
             raise ValueError("nodes lists each node's fields already, so leave out features")
+        taken = [name for own in self.nodes.values() for name in listed(own)] if isinstance(self.nodes, dict) else []
+        if twice := [name for name, count in Counter(taken or self.features).items() if count > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice")
         if self.format == "avro" and "url" not in self.registry:
             raise ValueError("format avro needs registry.url")
         if len(directives := re.findall("%[^%]", self.time_format or "")) > len(set(directives)):

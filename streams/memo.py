@@ -11,11 +11,12 @@ ROOM = 32 << 20
 class Memo(dict[Hashable, _T]):
     """It starts afresh when full, so that a hit costs no more than a dictionary's."""
 
-    _used = 0
+    def __init__(self, room: int = ROOM) -> None:
+        self._room, self._used = room, 0
 
     def keep(self, key: Hashable, value: _T, size: int) -> _T:
         """`size` is roughly the entry's bytes."""
-        if self._used > ROOM:
+        if self._used > self._room:
             self.clear()
             self._used = 0
         self[key] = value

@@ -9,6 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 MAX_RECORD_BYTES = 4 * 2**20
+MAX_BATCH = 50_000
 MAX_DEPTH = 32
 MAX_FIELDS = 100_000
 MAX_NAME = 256

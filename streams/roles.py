@@ -1,5 +1,7 @@
-"""Which fields of a message, or columns of a table, give its stream, its time and its sensor. Case never matters."""
+"""Which fields of a message, or columns of a table, give its stream, its time and its sensor."""
 
+import fnmatch
+import glob
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,10 +10,11 @@ from functools import cache
 from msgode.streams.mapping import Mapping, listed
 from msgode.streams.records import MAX_NAME, Reason, UnfitError
 
-TIME_FIELDS = ("t", "time", "timestamp", "datetime", "date")
+TIME_FIELDS = ("time", "timestamp", "datetime", "t", "date", "ts")
 STREAM_FIELDS = ("stream", "device", "device_id", "deviceid", "host")
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 """Texts that mean a missing value."""
+_UNNAMED = {"", "$key", "$topic", "$file", "$timestamp", "$measurement", "$base", "$time"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,18 +33,21 @@ class Roles:
 def assign(names: Sequence[str], mapping: Mapping, streams: Sequence[str], times: Sequence[str]) -> Roles:
     """The first of `streams` and of `times` that is there stands in for the setting. Raises UnfitError."""
     places = {name.casefold(): at for at, name in reversed(list(enumerate(names)))}
+    exact = {name: at for at, name in reversed(list(enumerate(names)))}
     settings = mapping.stream, mapping.run, mapping.time, mapping.node, mapping.feature, mapping.value, mapping.ignore
     spoken_for = {name.casefold() for given in settings for name in listed(given)}
 
     def find(setting: str, usual: Sequence[str] = ()) -> list[int]:
         if (given := getattr(mapping, setting)) is None:
-            return [places[name] for name in usual if name in places and name not in spoken_for][:1]
+            found = [exact.get(name, places[name]) for name in usual if name in places and name not in spoken_for]
+            # Beside any other name for the time, T is a temperature.
+            return sorted(found, key=lambda at: names[at] == "T")[:1]
         for name in listed(given):
             if name.casefold() not in places:
                 advice = "; to give the stream that name, set input.stream_name" * (setting == "stream")
                 detail = f"there is no field {name!r}, which input.{setting} names, among {sample(names)}{advice}"
                 raise UnfitError(Reason.BAD_FIELD, detail)
-        return [places[name.casefold()] for name in listed(given)]
+        return [exact.get(name, places[name.casefold()]) for name in listed(given)]
 
     stream, run, time = find("stream", streams), find("run", ("run",)), find("time", times)
     node, feature = find("node"), find("feature")
@@ -52,15 +58,15 @@ def assign(names: Sequence[str], mapping: Mapping, streams: Sequence[str], times
             "its name, or input.rate to the samples per second",
         )
     taken, ignored = {*stream, *run, *time, *node, *feature}, matcher(listed(mapping.ignore))
-    rest = [at for at, name in enumerate(names) if name and name[0] != "$" and at not in taken and not ignored(name)]
+    rest = [at for at, name in enumerate(names) if name not in _UNNAMED and at not in taken and not ignored(name)]
     return Roles([] if mapping.stream_name else stream, run, [] if mapping.rate else time, node, feature, rest)
 
 
 @cache
 def matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
     """Whether a name is one of `patterns`, in which * is any text, or lies inside one as `a.x` does in `a`."""
-    choices = "|".join(re.escape(pattern).replace(r"\*", ".*") for pattern in patterns) or "(?!)"
-    return re.compile(rf"(?:{choices})(?:\.|\Z)", re.IGNORECASE | re.DOTALL).match
+    globs = (glob.escape(pattern).replace("[*]", "*") + inside for pattern in patterns for inside in ("", ".*"))
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)", re.IGNORECASE).match
 
 
 def short(name: str) -> str:
@@ -70,4 +76,4 @@ def short(name: str) -> str:
 
 
 def sample(names: Sequence[str]) -> str:
-    return repr(", ".join([name[:40] for name in names if name and name[0] != "$"][:12]))
+    return repr(", ".join([name[:40] for name in names if name not in _UNNAMED][:12]))

@@ -30,10 +30,11 @@ class Roster:
 
     def check(self, observation: Observation) -> None:
         """Raise UnfitError unless the observation's nodes can join."""
-        widths, named = self._widths, observation.features or {}
+        widths, named = self._widths, observation.features
         new = {name: len(row) for name, row in observation.nodes.items() if widths.get(name) != len(row)}
-        if not (new or named) or (not new and named.items() <= self._names.items()):
+        if not new and (not named or named.items() <= self._names.items()):
             return
+        named = named or {}
         for name in named.keys() & self._names.keys():
             new[name] = len({*self._names[name], *named[name]})
         new = {name: width for name, width in new.items() if widths.get(name) != width}

@@ -166,6 +166,7 @@ REFUSED = [
     (INFLUX, b"a,b x=1 1", "bad_format", "measurement,tag"),
     (INFLUX, b'a x="\xff"', "bad_format", "utf-8"),
     (INFLUX, b"a x=1 1 1", "bad_format", "measurement,tag"),
+    (INFLUX, b"a x=1\n" * (records.MAX_BATCH + 1), "too_large", "50000 parts"),
     (INFLUX, b"", "bad_field", "no reading"),
     (SENML, [{"n": "a", "v": 1, "x_": 1}], "bad_format", "must be understood"),
     (SENML, [{"n": "a", "v": 1, "bver": 11}], "bad_format", "version"),

@@ -55,6 +55,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, text):
     [
         ("t,a\n01/02/2024,1\n01/03/2024,2\n", "the day or the month first"),
         ("a,b\n1,2\n", "no time column"),
+        ('t,a,note\n1,2,"open\n2,3,x\n3,4,ok\n', "a quote is not closed in row 2"),
         ("t,a\n1,x\n2,y\n", "no column of numbers"),
         ('t,a\n1,"1,234"\n2,"2,500"\n', "decimals or thousands"),
         ('t,a\n1,"1,234.5"\n2,"2,500.25"\n', "not plain numbers"),
@@ -126,6 +127,10 @@ def plain(records):
         ("# made by numpy\n# " + CLEAN, {}),
         ("Rig 4, run 2, March\nDate,2024-01-02\nRate,1\n\n" + CLEAN, {}),
         ("\n".join([HEADER + ",ip,day", *(row + ",10.0.0.7,2.1.2024" for row in ROWS)]), {}),
+        (CLEAN.replace("2024-01-02T00:00:", "202401020000").replace("Z", ""), {}),
+        (CLEAN.replace("T00", " 01").replace("Z", " +0100"), {}),
+        (CLEAN.replace("2024-01-02T00", "2 January 2024 01").replace("Z", "+01:00"), {}),
+        ("\n".join([HEADER + ",note", *(row + ',"two,\n3 lines"' for row in ROWS)]), {}),
         ("\n" * 3 + CLEAN.replace(",", " , "), {}),
         ("\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.split()), {}),
         ("date," + CLEAN.replace("T", ",").replace("Z", ""), {}),
@@ -191,6 +196,14 @@ def test_rows_of_several_devices_are_never_mixed(tmp_path, ids):
     assert [list(record.nodes) for record in read(tmp_path, text, node="rig", value="a")] == [[id] for id in ids] * 5
 
 
+@pytest.mark.parametrize("time", ["t", "Time", "DATE"])
+def test_names_that_differ_only_in_case_stay_apart(tmp_path, time):
+    text = f"T,{time},V,v\n20,1,230,5\n"
+    assert plain(read(tmp_path, text)) == [(1, {"T": [20], "V": [230], "v": [5]})]
+    assert plain(read(tmp_path, text, nodes={"a": ("v", "V"), "b": "T"})) == [(1, {"a": [5, 230], "b": [20]})]
+    assert plain(read(tmp_path, text, nodes=("V",))) == [(1, {"V": [230]})]
+
+
 def test_a_clock_that_starts_again_is_not_sorted_into_itself(tmp_path):
     records = read(tmp_path, "t,a\n" + "".join(f"{at % 5},{at + 0.5}\n" for at in range(10)))
     assert [record.t for record in records] == [0, 1, 2, 3, 4] * 2
@@ -234,7 +247,9 @@ def test_parquet_s_own_types_and_nested_columns(tmp_path):
         'nan'::float as b, true as ok, 'x' as note, 1.5::decimal(3, 1) as c""").to_parquet(str(tmp_path / "a.parquet"))
     (tmp_path / "b.parquet.gz").write_bytes(gzip.compress((tmp_path / "a.parquet").read_bytes()))
     for name in "a.parquet", "b.parquet.gz":
-        assert plain(files.read(tmp_path / name, Input())) == [(1704153600.25, {"a": [1], "a.y": [2.5, None], "c": [1.5]})]
+        assert plain(files.read(tmp_path / name, Input())) == [
+            (1704153600.25, {"a": [1], "a.y": [2.5, None], "c": [1.5]})
+        ]
 
 
 CELLS = st.sampled_from(["t", "a", "1", "2,5", "", '"', "x", "1e999", "2024-01-02", "stream", "é", "\0", "#", "-"])

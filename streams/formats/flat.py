@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from msgode.streams.formats.parser import Row, parse_json
+from msgode.streams.formats.parser import Row, check_batch, parse_json
 from msgode.streams.records import MAX_DEPTH, MAX_FIELDS, MAX_NAME, Origin, Reason, UnfitError
 from msgode.streams.roles import STREAM_FIELDS, TIME_FIELDS
 
@@ -26,7 +26,10 @@ class Flat:
         message = self._load(origin.value)
         if self._records:
             message = self._unpacked(message, self._records)
-        return [*map(_row, message)] if type(message) is list and message else [_row(message)]
+        if type(message) is not list or not message:
+            return [_row(message)]
+        check_batch(len(message))
+        return [*map(_row, message)]
 
     def names(self, row: Row) -> tuple[list[str], int]:
         paths: list[tuple[str, ...]] = [()]
@@ -45,7 +48,8 @@ class Flat:
         key = next((key for key in message if key.casefold() == field.casefold()), None) if type(message) is dict else 0
         if not key or type(items := message.pop(key)) is not list:
             raise UnfitError(Reason.BAD_FIELD, f"there is no list {field!r}, which input.records names")
-        if len(items) * len(_row(message)[1]) > 10 * MAX_FIELDS:  # type: ignore[index]
+        shared = _row(message)
+        if not isinstance(shared, UnfitError) and len(items) * len(shared[1]) > 10 * MAX_FIELDS:
             raise UnfitError(Reason.TOO_LARGE, f"a message's records may share at most {10 * MAX_FIELDS} fields in all")
         return [message | item if type(item) is dict else item for item in items]
 

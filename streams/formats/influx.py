@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from msgode.streams.formats.parser import check_batch
 from msgode.streams.formats.points import Point, Points
 from msgode.streams.records import Origin, Reason, UnfitError
 
@@ -24,7 +25,9 @@ class Influx(Points):
         if escaped := "\\" in text or '"' in text:
             text = _LITERAL.sub(lambda literal: (literal[1] or literal[0]).translate(_HIDE), text)
         points: list[Point] = []
-        for line in text.split("\n"):
+        lines = text.rstrip().split("\n")
+        check_batch(len(lines))
+        for line in lines:
             if not (line := line.strip()) or line[0] == "#":
                 continue
             try:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from msgode.streams.records import Reason, UnfitError
+from msgode.streams.records import MAX_BATCH, Reason, UnfitError
 
 Row = tuple[tuple[Any, ...], list[Any]]
 """One moment of one source: its shape and its values. Rows of one shape have the same fields in the same places."""
@@ -20,6 +20,11 @@ class Parser(Protocol):
 
     def names(self, row: Row) -> tuple[list[str], int]:
         """Each value's field, and how many of the first are tags. It is asked once per shape, so it may be slow."""
+
+
+def check_batch(parts: int) -> None:
+    if parts > MAX_BATCH:
+        raise UnfitError(Reason.TOO_LARGE, f"a batch may have at most {MAX_BATCH} parts, not {parts}")
 
 
 def parse_json(decoder: msgspec.json.Decoder[Any], value: bytes) -> Any:

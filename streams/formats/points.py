@@ -15,7 +15,7 @@ from msgode.streams.formats.parser import Row
 from msgode.streams.formats.reader import Reader, rejections
 from msgode.streams.layout import HOLE
 from msgode.streams.mapping import Mapping
-from msgode.streams.memo import Memo
+from msgode.streams.memo import ROOM, Memo
 from msgode.streams.records import MAX_VALUE, Features, Observation, Origin, Record, UnfitError
 from msgode.streams.roles import STREAM_FIELDS
 from msgode.streams.roster import by_name
@@ -43,7 +43,7 @@ class Points(ABC):
 
     def __init__(self, mapping: Mapping, home: str | None) -> None:
         self._reader, self._clock, self._links = Reader(mapping, self, home), mapping.clock, mapping.links
-        self._shortcuts: Memo[_Shortcut] = Memo()
+        self._shortcuts: Memo[_Shortcut] = Memo(4 * ROOM)  # For about 100,000 series.
         self._orders: Memo[list[str]] = Memo()
 
     @abstractmethod

@@ -103,7 +103,10 @@ class Reader:
 
     def _plan(self, key: Hashable, row: Row) -> Plan:
         plan = plan_for(row, self._parser, self._mapping)
-        return self._plans.keep(key, plan, _size(plan))
+        self._plans.keep(key, plan, sum(2 * len(name) + 200 for name in plan.names))
+        if len(self._plans) == 1:
+            self._layouts.clear()  # Their keys would keep the old plans alive.
+        return plan
 
     def _lay_out(self, key: Hashable, plan: Plan, values: list[Any]) -> tuple[Layout, bool]:
         node, feature = (_label(plan, values, places, required=True) for places in (plan.node, plan.roles.feature))
@@ -117,12 +120,7 @@ class Reader:
         present = [own for own in usable if plan.kinds[own.at] is not NoneType]
         typed = all(plan.kinds[own.at] in (int, float) for own in present)
         layout = self._arranger.arrange(present)
-        # The key keeps its plan alive.
-        return self._layouts.keep(key, (layout, typed), _size(plan) * (not plan.labels) + 200 * len(layout.order))
-
-
-def _size(plan: Plan) -> int:
-    return sum(2 * len(name) + 200 for name in plan.names)
+        return self._layouts.keep(key, (layout, typed), 300 * len(layout.order))
 
 
 def _is_number(value: str | Decimal) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from msgode.streams.formats.parser import Row, parse_json
+from msgode.streams.formats.parser import Row, check_batch, parse_json
 from msgode.streams.records import LONE, MAX_NAME, Origin, Reason, UnfitError
 from msgode.streams.times import MAX_SECONDS
 
@@ -43,6 +43,7 @@ class Senml:
 
     def rows(self, origin: Origin) -> Sequence[Row | UnfitError]:
         pack = parse_json(self._decoder, origin.value)
+        check_batch(len(pack))
         if b'_"' in origin.value and _MUST_UNDERSTAND.search(origin.value):
             raise UnfitError(Reason.BAD_FORMAT, "the pack has a field ending in _, which must be understood")
         rows: list[tuple[list[str], list[Any]]] = []

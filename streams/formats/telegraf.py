@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from msgode.streams.formats.parser import parse_json
+from msgode.streams.formats.parser import check_batch, parse_json
 from msgode.streams.formats.points import Point, Points
 from msgode.streams.records import Origin, Reason, UnfitError
 
@@ -27,6 +27,8 @@ class Telegraf(Points):
     def points(self, origin: Origin, faults: list[UnfitError]) -> list[Point]:
         message = parse_json(_METRIC, origin.value)
         points: list[Point] = []
+        if message.metrics:
+            check_batch(len(message.metrics))
         for metric in message.metrics or [message]:
             if metric.fields is None:
                 faults.append(UnfitError(Reason.BAD_FIELD, "a Telegraf metric needs `fields`, and a batch `metrics`"))

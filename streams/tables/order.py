@@ -9,8 +9,10 @@ from msgode.streams.mapping import Input
 from msgode.streams.records import InputError
 from msgode.streams.tables.numbers import number
 
-_PLAIN_DAYS = ("%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
+_PLAIN_DAYS = ("%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
 _CLOCKS = (" %H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S,%f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
+_ZONED = (" %H:%M:%S%z", " %H:%M:%S %z")
+_COMPACT = ["%Y%m%d", "%Y%m%d%H%M%S", "%Y%m%d %H:%M:%S", "%Y%m%dT%H%M%S", "%Y%m%d_%H%M%S"]
 _SAMPLE_CELLS = 200_000
 
 
@@ -19,6 +21,8 @@ def add_times(database: DuckDBPyConnection, mapping: Input, name: str) -> None:
     database.execute("alter table rows add number double; alter table rows add date double")
     if mapping.time_format:
         date, parameters = "try_strptime(stamp, ?)::timestamptz", [mapping.time_format]
+    elif not mapping.time_unit and _is_compact(database):
+        date, parameters = f"try_strptime(stamp, {_COMPACT})::timestamptz", []
     else:
         plain = "null" if mapping.decimal == "," else "try_cast(stamp as double)"
         # A date with dots must not pass for a grouped number.
@@ -28,11 +32,18 @@ def add_times(database: DuckDBPyConnection, mapping: Input, name: str) -> None:
     database.execute(f"update rows set date = epoch_us({date}) / 1e6 where number is null", parameters)
 
 
+def _is_compact(database: DuckDBPyConnection) -> bool:
+    """Whether every time is a date like 20240315, which would otherwise pass for a number."""
+    date = rf"regexp_full_match(stamp, '(19|20)\d{{6}}(\D.*|\d{{6}})?') and try_strptime(stamp, {_COMPACT}) is not null"
+    verdicts = database.execute(f"select distinct {date} from rows where regexp_matches(stamp, '^[-0-9]')")
+    return verdicts.fetchall() == [(True,)]
+
+
 def _date(database: DuckDBPyConnection, name: str) -> str:
     """An expression for the time as a moment. The whole column decides whether days or months come first."""
-    year_first = "try_cast(replace(upper(stamp), ',', '.') as timestamptz)"
+    year_first = "try_cast(replace(replace(replace(upper(stamp), ',', '.'), ' +', '+'), ' -', '-') as timestamptz)"
     day_first, month_first = (
-        f"try_strptime(stamp, {[day + clock for day in days for clock in _CLOCKS]})::timestamptz"
+        f"try_strptime(stamp, {[day + clock for day in days for clock in _CLOCKS + _ZONED]})::timestamptz"
         for days in (("%d/%m/%Y", "%d-%m-%Y", *_PLAIN_DAYS), ("%m/%d/%Y", "%m-%d-%Y", *_PLAIN_DAYS))
     )
     [(days, months, differing)] = database.execute(
@@ -52,7 +63,7 @@ def sortable(database: DuckDBPyConnection, headers: Sequence[Sequence[str]]) -> 
 
     Raises InputError if a column that the mapping does not mention explains why they recur.
     """
-    moment = "hash(header, labels, coalesce(number, date))"
+    moment = "hash(header, stream, run, node, feature, coalesce(number, date))"
     database.execute(f"""create table clashes as select {moment} as moment, count(*) as count from rows
         where coalesce(number, date) is not null
         group by all having min(hash(numbers, texts)) != max(hash(numbers, texts))""")

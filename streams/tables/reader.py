@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from gzip import BadGzipFile
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, Any
 
 import duckdb
 
@@ -17,15 +17,14 @@ from msgode.streams.metronome import Metronome
 from msgode.streams.records import MAX_VALUE, InputError, Observation, Origin, Reason, Record, Rejection, UnfitError
 from msgode.streams.roles import short
 from msgode.streams.tables import numbers, order
+from msgode.streams.tables.cells import Cells
 from msgode.streams.tables.sheet import open_sheet
 from msgode.streams.tables.stage import Stage
-
-_FETCHED_CELLS = 50_000
 
 
 def read_table(path: Path, files: Mapping[str, Path], mapping: Input, home: str) -> Iterator[Record]:
     """The `files` of the recording `path`, by name, as one table. `home` is the stream of rows that name none."""
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, TemporaryFile() as cells:
         config = {"autoinstall_known_extensions": "false", "temp_directory": scratch, "threads": "1"}
         with duckdb.connect(config=dict(config)) as database:
             database.execute("set enable_progress_bar = false")
@@ -36,7 +35,7 @@ def read_table(path: Path, files: Mapping[str, Path], mapping: Input, home: str)
                     if any((sheet := open_sheet(database, culprit, mapping, Path(scratch))).names):
                         stage.add(number, name, sheet)
                 culprit = path
-                records = _Table(database, stage, mapping).records(list(files), mapping.stream_name or home)
+                records = _Table(database, stage, mapping).records(list(files), mapping.stream_name or home, cells)
                 narrow = bool(mapping.node or mapping.feature)
                 yield from map(Metronome(mapping.rate, narrow=narrow).stamp, records) if mapping.rate else records
             except (InputError, UnfitError) as error:
@@ -63,17 +62,18 @@ class _Table:
         self._keep_numeric()
         order.add_times(database, mapping, stage.time)
 
-    def records(self, files: Sequence[str], home: str) -> Iterator[Record]:
+    def records(self, files: Sequence[str], home: str, scratch: IO[bytes]) -> Iterator[Record]:
         mapping, links = self._mapping, self._mapping.links
         sortable = not mapping.rate and order.sortable(self._database, self._headers)
-        by_time = "coalesce(number, date), labels[1], " * sortable
+        cells = Cells(self._database, scratch, numbers.values(mapping.decimal), max(map(len, self._headers)))
         rows = self._database.execute(
-            f"""select file, row, header, labels, stamp, number, date, ragged, {numbers.values(mapping.decimal)}
-            from rows join (select labels[2] as run, min((file, row)) as start from rows group by all)
-            on labels[2] is not distinct from run order by start, {by_time} file, row"""
+            f"""select rows.rowid, file, row, header, stream, run, node, feature, stamp, number, date, ragged
+            from rows join (select run as own, min(rowid) as start from rows group by run)
+            on run is not distinct from own
+            order by start, {"coalesce(number, date), stream, " * sortable} rows.rowid"""
         )
-        while batch := rows.fetchmany(_FETCHED_CELLS // (len(self._names) + 10) + 1):
-            for file, row, header, (stream, run, node, feature), stamp, number, date, ragged, values in batch:
+        while batch := rows.fetchmany(2048):
+            for rowid, file, row, header, stream, run, node, feature, stamp, number, date, ragged in batch:
                 origin = Origin(files[file], 0, row)
                 try:
                     if ragged:
@@ -84,6 +84,7 @@ class _Table:
                 except UnfitError as error:
                     yield Rejection(error.reason, str(error), origin)
                     continue
+                values = cells.row(rowid)
                 values.append(None)
                 if (nodes := layout.nodes(values)) is None:
                     yield from self._cleaned(values, layout, header, origin)

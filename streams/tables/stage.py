@@ -1,6 +1,6 @@
-"""Copies a table's files into the DuckDB table `rows`, which spills to disk, to be surveyed and sorted there.
+"""Copies a table's files into the DuckDB table `rows`, which spills to disk, to be surveyed there.
 
-`labels` holds a row's stream, run, node and feature, and `stamp` its time as written. `numbers` holds its other cells,
+`stamp` is a row's time as written. `numbers` holds its other cells,
 with null for any that is not a plain number. Only a row that has such a cell keeps its `texts`.
 """
 
@@ -26,8 +26,8 @@ class Stage:
         self.time = ""
         """The time column's name."""
         self._database, self._mapping, self._widest = database, mapping, 0
-        database.execute("""create table rows (file int, row bigint, header int, labels varchar[], stamp varchar,
-            ragged bool, numbers double[], texts varchar[])""")
+        database.execute("""create table rows (file int, row bigint, header int, stream varchar, run varchar,
+            node varchar, feature varchar, stamp varchar, ragged bool, numbers double[], texts varchar[])""")
 
     def add(self, number: int, name: str, sheet: Sheet) -> None:
         mapping, names = self._mapping, sheet.names
@@ -52,18 +52,25 @@ class Stage:
             parts = (f"nullif(trim({[*sheet.cells, '$name'][at]}::varchar), '')" for at in places)
             return f"nullif(concat_ws('{between}', {', '.join(parts)}), '')" if places else "null::varchar"
 
-        labels = ", ".join(joined(places, "/") for places in (roles.stream, roles.run, roles.node, roles.feature))
+        labels = ", ".join(
+            f"{joined(getattr(roles, role), '/')} as {role}" for role in ("stream", "run", "node", "feature")
+        )
         kind = "double" if all(sheet.numeric[at] for at in rest) else "varchar"
         cells = f"[{', '.join(f'{sheet.cells[at]}::{kind}' for at in rest)}]::{kind}[]"
         named = max(at for at, own in enumerate(names) if own) + 1
         ragged = " or ".join(["false", *(f"trim({cell}) != ''" for cell in sheet.cells[named:] if sheet.first)])
+        if sheet.first:
+            # A quote that is never closed takes the rows after it into one cell.
+            text = f"concat({', '.join(sheet.cells)})"
+            ragged = rf"""case when regexp_matches({text}, '\n\d') and len(string_split({text}, $delimiter)) >= {named}
+                then error('a quote is not closed in row ' || row_number() over ()) else {ragged} end"""
         # With a decimal comma, 1.234 is not the plain number that it seems to be.
         odd = "true" if mapping.decimal == "," and kind == "varchar" else "list_count(numbers) < list_count(cells)"
         self._database.execute(
             f"""insert into rows
-            select {number}, row, {header}, labels, stamp, ragged, try_cast(cells as double[]) as numbers,
-                case when {odd} then cells::varchar[] end
-            from (select row_number() over () as row, [{labels}] as labels, {joined(time, " ")} as stamp,
+            select {number}, row, {header}, stream, run, node, feature, stamp, ragged,
+                try_cast(cells as double[]) as numbers, case when {odd} then cells::varchar[] end
+            from (select row_number() over () as row, {labels}, {joined(time, " ")} as stamp,
                 {ragged} as ragged, {cells} as cells, $name from {sheet.source})
             where row > {sheet.header} and (stamp is not null or list_count(numbers) > 0
                 or trim(array_to_string(cells, '')) != '')""",

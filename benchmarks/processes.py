@@ -83,6 +83,28 @@ def broker() -> Iterator[str]:
         yield f"127.0.0.1:{port}"
 
 
+@contextmanager
+def schema_registry() -> Iterator[str]:
+    """The URL of a real, empty Apicurio Registry's Confluent API. Its jars come from Maven."""
+    name, version, port = "apicurio-registry-app", "2.3.1.Final", free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        fetch = f"-Dartifact=io.apicurio:{name}:{version}:tar.gz:all", "-DoutputDirectory=."
+        subprocess.run(["mvn", "--batch-mode", "--quiet", "dependency:copy", *fetch], cwd=folder, check=True)
+        subprocess.run(["tar", "xzf", f"{name}-{version}-all.tar.gz"], cwd=folder, check=True)
+        options = "-XX:TieredStopAtLevel=1", "-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={port}"
+        with (log := Path(folder, "log")).open("wb") as file:
+            jar = f"{name}-{version}-runner.jar"
+            process = subprocess.Popen(["java", *options, "-jar", jar], cwd=folder, stdout=file, stderr=file)
+        try:
+            wait_for(lambda: process.poll() is not None or "started in" in log.read_text(), 120, "the registry")
+            if process.poll() is not None:
+                raise RuntimeError(f"the registry did not start:\n{log.read_text()}")
+            yield f"http://127.0.0.1:{port}/apis/ccompat/v6"
+        finally:
+            process.kill()
+            process.wait()
+
+
 class Daemon:
     """`msgode-daemon` with the shipped settings plus `overrides`, working in `folder`."""
 

@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 from benchmarks import forms
+from benchmarks.processes import schema_registry
 from msgode.streams import files, wire
 from msgode.streams.decoding import decoder
 from msgode.streams.mapping import Input
 from msgode.streams.records import Origin
+from tests.conftest import require
 from tests.systems import oscillators, play
 
 FRAMES = forms.frames_of({"left": oscillators(1, 150, 5), "right": oscillators(3, 150, 6)})
@@ -44,8 +46,13 @@ def test_messages(form, modes, expected):
     assert outputs(decoded(*forms.MESSAGES[form]), modes) == expected
 
 
-def test_avro(registry, modes, expected):
-    assert outputs(decoded(*forms.avro(registry.url, FRAMES[0])), modes) == expected
+def test_avro_with_a_real_registry(modes, expected):
+    require("java", "mvn")
+    with schema_registry() as url:
+        mapping, write = forms.avro(url, FRAMES[0])
+        assert outputs(decoded(mapping, write), modes) == expected
+        [unknown] = decoded(mapping, lambda _: [b"\0\0\0\1\0"], FRAMES[:1])
+    assert "the registry does not have it" in unknown.detail
 
 
 @pytest.mark.parametrize("form", forms.FILES)

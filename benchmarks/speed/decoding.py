@@ -72,6 +72,20 @@ def messages(bench: Bench) -> Iterator[Row]:
                 }
 
 
+def changing_fields(bench: Bench) -> Iterator[Row]:
+    """Each message has its own random half of 100 fields, so that nothing worked out for one serves another."""
+    rng = np.random.default_rng(0)
+    frames = [
+        forms.Frame(own.stream, own.ms, {node: row for node, row in own.nodes.items() if rng.random() < 0.5})
+        for own in _frames(100, 1, bench.size(200_000, 100))
+    ]
+    mapping, write = forms.MESSAGES["wide"]
+    own, native = ([value for frame in frames for value in writer(frame)] for writer in (write, forms.native))
+    times = race({"own": lambda: _decoding(mapping, own)(), "native": _decoding({}, native)}, bench.size(3, 1), 0)
+    count = sum(len(frame.nodes) for frame in frames)
+    yield {"µs a value": f"{times['own'] / count * 1e6:.2f}", "Times native": f"{times['own'] / times['native']:.0f}"}
+
+
 def _read(path: Path, mapping: Input) -> None:
     deque(files.read(path, mapping), 0)
 

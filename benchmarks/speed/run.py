@@ -22,6 +22,7 @@ PARTS = {
     "start-up": commands.start_up,
     "interfaces": commands.interfaces,
     "messages": decoding.messages,
+    "changing-fields": decoding.changing_fields,
     "files": decoding.recordings,
     "large-files": decoding.large_files,
     "kafka": kafka.throughput,

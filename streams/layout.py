@@ -37,13 +37,14 @@ class Layout:
     features: Features | None
     """None where every record gives each feature the same place."""
     pick: Callable[[list[Any]], tuple[Any, ...]]
-    """Takes the values in `order`, and two holes, so that there are always several."""
+    """Takes the values in `order`, and then the first again, so that there are always several."""
+    holes: bool
 
-    def nodes(self, values: list[Any]) -> dict[str, list[float | None]] | None:
-        """`values` end in None, for the holes. Returns None unless all that it takes are missing or sane numbers."""
+    def nodes(self, values: list[Any], *, clean: bool = False) -> dict[str, list[float | None]] | None:
+        """`values` end in None, for the holes. Unless they are `clean`, a NaN or a large one gives None."""
         cells, nodes = [*self.pick(values)], {}
         try:
-            if not (hypot(*filter(None, cells)) <= MAX_VALUE or all(abs(cell or 0) <= MAX_VALUE for cell in cells)):
+            if not (clean or hypot(*(filter(None, cells) if self.holes else cells)) <= MAX_VALUE):
                 return None
         except OverflowError:
             return None
@@ -127,7 +128,8 @@ class Arranger:
         spans = (slice(*ends) for ends in pairwise(accumulate(map(len, rows.values()), initial=0)))
         features = None if fixed else {node: tuple(own) for node, own in names.items()} or None
         order, nodes = [at for row in rows.values() for at in row], map(short, rows)
-        return Layout(order, list(zip(nodes, spans, strict=True)), features, itemgetter(*order, HOLE, HOLE))
+        pick = itemgetter(*order, order[0]) if order else itemgetter(HOLE, HOLE)
+        return Layout(order, list(zip(nodes, spans, strict=True)), features, pick, HOLE in order or not order)
 
     def _parts(self, node: str, feature: str, tagged: bool) -> tuple[str, str, str]:
         """A channel's node, feature and name."""

@@ -315,6 +315,13 @@ def test_any_message_gives_sound_observations_or_rejections(form, data, mapping)
         assert [*map(plain, together)] == [*map(plain, alone)] * 2
 
 
+@given(st.lists(st.tuples(INPUTS["json"], st.sampled_from([1, 20, 70])), min_size=1, max_size=3), MAPPINGS)
+def test_a_run_of_like_messages_changes_nothing_about_the_next(runs, mapping):
+    mapping = JSON | mapping | {"rate": None}
+    alone = [plain(record) for message, count in runs for record in decode(mapping, message) * count]
+    assert [*map(plain, decode(mapping, *(message for message, count in runs for _ in range(count))))] == alone
+
+
 def test_any_avro_gives_sound_observations_or_rejections(registry):
     kinds = {"device": "string", "t": {"type": "long", "logicalType": "timestamp-micros"}, "b": ["null", "float"]}
     kinds |= {"a": {"type": "array", "items": "double"}, "m": {"type": "map", "values": "int"}}

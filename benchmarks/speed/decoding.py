@@ -54,14 +54,14 @@ def _native_alike(frames: Sequence[forms.Frame], records: int) -> list[bytes]:
 def messages(bench: Bench) -> Iterator[Row]:
     with forms.registry() as registry:
         for nodes, features in SHAPES:
-            frames = _frames(nodes, features, bench.size(20_000, 100))
+            frames = _frames(nodes, features, bench.size(6_000, 100))
             count, whole = len(frames) * nodes * features, _decoding({}, _native_alike(frames, 0))
             for name, (mapping, write) in (forms.MESSAGES | {"avro": forms.avro(registry.url, frames[0])}).items():
                 values = [value for frame in frames for value in write(frame)]
                 works = {"own": _decoding(mapping, values), "whole": whole}
                 assert all(isinstance(record, Observation) for record in works["own"]())
                 works["alike"] = _decoding({}, _native_alike(frames, len(values)))
-                times = race(works, bench.rounds, 0.001 if bench.quick else 0.1)
+                times = race(works, bench.size(101, 1), 0.004)
                 yield {
                     "Form": name,
                     "Frame": f"{nodes} x {features}",
@@ -77,11 +77,12 @@ def changing_fields(bench: Bench) -> Iterator[Row]:
     rng = np.random.default_rng(0)
     frames = [
         forms.Frame(own.stream, own.ms, {node: row for node, row in own.nodes.items() if rng.random() < 0.5})
-        for own in _frames(100, 1, bench.size(200_000, 100))
+        for own in _frames(100, 1, bench.size(12_000, 100))
     ]
     mapping, write = forms.MESSAGES["wide"]
     own, native = ([value for frame in frames for value in writer(frame)] for writer in (write, forms.native))
-    times = race({"own": lambda: _decoding(mapping, own)(), "native": _decoding({}, native)}, bench.size(3, 1), 0)
+    works = {"own": lambda: _decoding(mapping, own)(), "native": _decoding({}, native)}
+    times = race(works, bench.size(31, 1), 0.004)
     count = sum(len(frame.nodes) for frame in frames)
     yield {"µs a value": f"{times['own'] / count * 1e6:.2f}", "Times native": f"{times['own'] / times['native']:.0f}"}
 

@@ -1,37 +1,53 @@
 """The user's own objects, flat or nested. A nested field's name is its path, as in `imu.acc.0`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import msgspec
 
+from msgode.streams.formats.mould import Mould
 from msgode.streams.formats.parser import Row, check_batch, parse_json
 from msgode.streams.records import MAX_DEPTH, MAX_FIELDS, MAX_NAME, Origin, Reason, UnfitError
 from msgode.streams.roles import STREAM_FIELDS, TIME_FIELDS
 
 _NESTED = dict, list
+# A mould is made after so many messages in a row that had none, and then after each doubling of that.
+_FIRST_MOULD = 16
 
 
 class Flat:
     streams: Sequence[str] = STREAM_FIELDS
     times: Sequence[str] = TIME_FIELDS
-    varying = True
 
     def __init__(self, records: str | None, load: Callable[[bytes], Any] | None = None) -> None:
         """`records` names a list of objects in each message. `load` parses a message that is not JSON."""
         self._records, self._load = records, load or partial(parse_json, msgspec.json.Decoder())
+        self._moulds = not (records or load)
+        self._mould: Mould | None = None
+        self._misses = 0
 
     def rows(self, origin: Origin) -> Sequence[Row | UnfitError]:
+        if self._mould and (values := self._mould.values(origin.value)):
+            self._misses = 0
+            return [(self._mould, values)]
         message = self._load(origin.value)
         if self._records:
             message = self._unpacked(message, self._records)
         if type(message) is not list or not message:
-            return [_row(message)]
+            row, self._misses = _row(message), self._misses + 1
+            if self._moulds and self._misses >= _FIRST_MOULD and self._misses.bit_count() == 1 and type(row) is tuple:
+                self.names(row)  # It refuses what is past a limit.
+                with suppress(ValueError):
+                    self._mould = Mould(message)
+            return [row]
         check_batch(len(message))
         return [*map(_row, message)]
 
     def names(self, row: Row) -> tuple[list[str], int]:
+        if isinstance(row[0], Mould):
+            return row[0].names, 0
         paths: list[tuple[str, ...]] = [()]
         for at, value in enumerate(row[1]):
             if type(value) in _NESTED:
@@ -55,7 +71,7 @@ class Flat:
 
 
 def _row(message: Any) -> Row | UnfitError:
-    """The object and all that it holds, level by level. With their types, the keys and lengths fix every path."""
+    """The object and all that it holds, level by level. The keys, lengths and types fix every path."""
     if type(message) is not dict:
         return UnfitError(Reason.BAD_FIELD, "a message must be an object, or a list of objects")
     shape: list[str | int] = []
@@ -71,4 +87,4 @@ def _row(message: Any) -> Row | UnfitError:
         shape.append(len(value))
         if len(values) > MAX_FIELDS:
             raise UnfitError(Reason.TOO_LARGE, f"a message may have at most {MAX_FIELDS} fields")
-    return tuple(shape), values
+    return (tuple(shape), *map(type, values)), values

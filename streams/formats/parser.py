@@ -7,16 +7,14 @@ import msgspec
 
 from msgode.streams.records import MAX_BATCH, Reason, UnfitError
 
-Row = tuple[tuple[Any, ...], list[Any]]
-"""One moment of one source: its shape and its values. Rows of one shape have the same fields in the same places."""
+Row = tuple[Any, list[Any]]
+"""One moment of one source: its shape and its values. Rows of one shape have the same fields and kinds of value."""
 
 
 class Parser(Protocol):
     streams: Sequence[str]
     times: Sequence[str]
     """The fields that give the stream and the time, unless the mapping says."""
-    varying: bool
-    """Rows of one shape may differ in their values' types."""
 
     def names(self, row: Row) -> tuple[list[str], int]:
         """Each value's field, and how many of the first are tags. It is asked once per shape, so it may be slow."""

@@ -13,7 +13,6 @@ from typing import Any
 
 from msgode.streams.formats.parser import Row
 from msgode.streams.formats.reader import Reader, rejections
-from msgode.streams.layout import HOLE
 from msgode.streams.mapping import Mapping
 from msgode.streams.memo import ROOM, Memo
 from msgode.streams.records import MAX_VALUE, Features, Observation, Origin, Record, UnfitError
@@ -39,7 +38,6 @@ class _Shortcut:
 class Points(ABC):
     streams: Sequence[str] = STREAM_FIELDS
     times: Sequence[str] = ("$time",)
-    varying = True
 
     def __init__(self, mapping: Mapping, home: str | None) -> None:
         self._reader, self._clock, self._links = Reader(mapping, self, home), mapping.clock, mapping.links
@@ -87,7 +85,7 @@ class Points(ABC):
         return records + rejections(faults, origin) if faults else records
 
     def names(self, row: Row) -> tuple[list[str], int]:
-        tags, *fields = row[0]
+        tags, fields, *_ = row[0]
         return ["$measurement", *tags, *fields, "$time"], 1 + len(tags)
 
     def _as_row(self, point: Point, origin: Origin, faults: list[UnfitError]) -> list[Observation]:
@@ -96,12 +94,13 @@ class Points(ABC):
         measurement, tags = self.series(series)
         size, key = sum(len(name) + 100 for name in (measurement, *tags, *tags.values(), *fields)), frozenset(fields)
         names = self._orders.get(key) or self._orders.keep(key, by_name(fields), size)
-        row = (tuple(tags), *names), [measurement, *tags.values(), *map(fields.__getitem__, names), stamp]
+        values = [measurement, *tags.values(), *map(fields.__getitem__, names), stamp]
+        row = (tuple(tags), tuple(names), *map(type, values)), values
         if not (observed := self._reader.observe(row, origin, faults)):
             return []
         observation, plan, layout = observed
         taken = [plan.names[at] for at in layout.order]
-        if plan.steady and taken and all(at != HOLE and plan.kinds[at] in (int, float) for at in layout.order):
+        if plan.steady and not layout.holes and all(plan.kinds[at] in (int, float) for at in layout.order):
             others = [(name, type(fields[name])) for name in fields.keys() - taken]
             pick = itemgetter(*taken, taken[0])
             shortcut = _Shortcut(observation.stream, observation.run, layout.spans, layout.features, pick, others)

@@ -50,12 +50,12 @@ class Reader:
     def observe(self, row: Row, origin: Origin, faults: list[UnfitError]) -> tuple[Observation, Plan, Layout] | None:
         """Raises UnfitError for a bad row. A bad value is added to `faults`, and costs only itself."""
         shape, values = row
-        key: Hashable = (shape, *map(type, values)) if self._parser.varying else shape
-        plan = self._plans.get(key) or self._plan(key, row)
+        plan = self._plans.get(shape) or self._plan(shape, row)
         if plan.texts and (quoted := [at for at in plan.texts if _is_number(values[at])]):
             for at in quoted:
                 values[at] = float(values[at])
-            return self.observe(row, origin, faults)
+            key: Hashable = plan, *quoted
+            plan = self._plans.get(key) or self._plan(key, row)
         if self._supplies:
             values += _key(origin), origin.topic, origin.topic, origin.timestamp
         values.append(None)  # What a layout's holes point to.
@@ -75,7 +75,7 @@ class Reader:
                 values[at] = _number(values[at], plan.names[at], faults)
             if len(faults) > before and all(values[at] is None for at in layout.order):
                 return None
-            nodes = layout.nodes(values) or {}
+            nodes = layout.nodes(values, clean=True) or {}
         return Observation(stream, t, nodes, self._links if nodes else None, run, origin, layout.features), plan, layout
 
     def _stream(self, plan: Plan, values: list[Any], origin: Origin) -> str:

@@ -34,7 +34,6 @@ class _Record(msgspec.Struct, gc=False):
 class Senml:
     streams: Sequence[str] = ("$base",)
     times: Sequence[str] = ("$time",)
-    varying = False
     _decoder = msgspec.json.Decoder(Annotated[list[_Record], msgspec.Meta(min_length=1)])
 
     def __init__(self, *, whole_names: bool) -> None:

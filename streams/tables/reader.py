@@ -88,7 +88,7 @@ class _Table:
                 values.append(None)
                 if (nodes := layout.nodes(values)) is None:
                     yield from self._cleaned(values, layout, header, origin)
-                    nodes = layout.nodes(values) or {}
+                    nodes = layout.nodes(values, clean=True) or {}
                 yield Observation(stream, t, nodes, links if nodes else None, run, origin, layout.features)
 
     def _keep_numeric(self) -> None:

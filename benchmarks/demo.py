@@ -28,7 +28,7 @@ def main() -> int:
     parser.add_argument("--program", default=command("msgode-daemon"))
     program, waiting = parser.parse_args().program, dict(MILESTONES)
     peaks = dict.fromkeys(("daemon, resident", "trainer, resident", "all processes, shared pages counted once"), 0)
-    with tempfile.TemporaryDirectory() as folder, Daemon(Path(folder), program=program) as daemon:
+    with tempfile.TemporaryDirectory() as folder, Daemon(Path(folder), program=[program]) as daemon:
         start, process = time.monotonic(), psutil.Process(daemon.process.pid)
         while waiting and time.monotonic() - start < LIMIT_SECONDS and daemon.process.poll() is None:
             own, *others = (each.memory_full_info() for each in (process, *process.children()))

@@ -1,14 +1,16 @@
 """The real programs that benchmarks and tests start, all on loopback."""
 
+import os
 import re
 import resource
+import secrets
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -45,42 +47,50 @@ def peak_megabytes(pid: int) -> float:
 
 
 def free_port() -> int:
-    """A port that is free, as is the next one."""
+    """A port that is free, as is the next one. Both are below those that the system gives to outgoing connections."""
     while True:
         with socket.socket() as first, socket.socket() as second:
-            first.bind(("127.0.0.1", 0))
-            port = first.getsockname()[1]
+            port = 2 * (6000 + secrets.randbelow(10_000))
             try:
+                first.bind(("127.0.0.1", port))
                 second.bind(("127.0.0.1", port + 1))
-            except (OSError, OverflowError):
+            except OSError:
                 continue
             return port
 
 
-@contextmanager
-def broker_process(port: int) -> Iterator[subprocess.Popen[bytes]]:
+def start_broker(port: int, log: Path, environment: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
     """What `make broker` runs, once it takes requests."""
-    with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen([ROOT / "deploy/broker/start", str(port)], stdout=log, stderr=log)
-        try:
-            text = Path(log.name).read_text
-            wait_for(lambda: process.poll() is not None or "Kafka Server started" in text(), 300, "the broker")
-            if process.poll() is not None:
-                raise RuntimeError(f"the broker did not start:\n{text()}")
-            yield process
-        finally:
-            process.kill()
-            process.wait()
-            shutil.rmtree(ROOT / f".broker/data-{port}", ignore_errors=True)
-            (ROOT / f".broker/{port}.properties").unlink(missing_ok=True)
+    with log.open("wb") as file:
+        arguments = [ROOT / "deploy/broker/start", str(port)]
+        process = subprocess.Popen(arguments, stdout=file, stderr=file, env={**os.environ, **(environment or {})})
+    try:
+        wait_for(lambda: process.poll() is not None or "Kafka Server started" in log.read_text(), 300, "the broker")
+        if process.poll() is not None:
+            raise RuntimeError(f"the broker did not start:\n{log.read_text()}")
+    except BaseException:
+        process.kill()
+        raise
+    return process
+
+
+def remove_broker(process: subprocess.Popen[bytes], port: int) -> None:
+    process.kill()
+    process.wait()
+    shutil.rmtree(ROOT / f".broker/data-{port}", ignore_errors=True)
+    (ROOT / f".broker/{port}.properties").unlink(missing_ok=True)
 
 
 @contextmanager
 def broker() -> Iterator[str]:
     """A fresh broker's address."""
     port = free_port()
-    with broker_process(port):
-        yield f"127.0.0.1:{port}"
+    with tempfile.NamedTemporaryFile() as log:
+        process = start_broker(port, Path(log.name))
+        try:
+            yield f"127.0.0.1:{port}"
+        finally:
+            remove_broker(process, port)
 
 
 @contextmanager
@@ -108,13 +118,20 @@ def schema_registry() -> Iterator[str]:
 class Daemon:
     """`msgode-daemon` with the shipped settings plus `overrides`, working in `folder`."""
 
-    def __init__(self, folder: Path, *overrides: str, program: str = command("msgode-daemon")) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        *overrides: str,
+        program: Sequence[str] | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self.port = free_port()
         self._log = folder / f"daemon-{self.port}.log"
         settings = [word for setting in (f"http.port={self.port}", *overrides) for word in ("--set", setting)]
         with self._log.open("wb") as log:
-            arguments = [program, "--config", ROOT / "config.yaml", *settings]
-            self.process = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
+            arguments = [*(program or [command("msgode-daemon")]), "--config", ROOT / "config.yaml", *settings]
+            variables = {**os.environ, **(environment or {})}
+            self.process = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log, env=variables)
 
     def __enter__(self) -> "Daemon":
         return self

@@ -69,7 +69,9 @@ def _of_surroundings(settings: Settings) -> Iterator[Finding]:
     if settings.sink.type == "kafka" and settings.source.type != "kafka":
         from kafka import KafkaAdminClient
 
-        settings.kafka.connect(KafkaAdminClient).close()
+        from msgode.streams.clients import connect
+
+        connect(settings.kafka, KafkaAdminClient).close()
     if settings.sink.type == "none" and settings.source.type != "simulator":
         yield Finding("sink", "sink.type is none, so the daemon's forecasts would go nowhere", problem=False)
 

@@ -40,9 +40,9 @@ def daemon_main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
 
     def run(settings: Settings) -> None:
-        from msgode.daemon import service
+        from msgode.daemon import launch
 
-        service.run(settings, stop)
+        launch.run(settings, stop)
 
     return _guarded(parser.prog, arguments, run, "%(asctime)s %(levelname)s %(message)s")
 
@@ -71,6 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _guarded(program: str, arguments: Namespace, run: Callable[[Settings], int | None], log_format: str) -> int:
     logging.basicConfig(level=logging.WARNING, format=log_format)
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(_one_line)
     logging.getLogger("msgode").setLevel(logging.INFO)
     # The client logs every retry of every connection. What matters of that is said once, by our own code.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
@@ -81,8 +83,18 @@ def _guarded(program: str, arguments: Namespace, run: Callable[[Settings], int |
     try:
         return run(load_settings(arguments.config, arguments.set)) or 0
     except (InputError, OSError) as error:
-        print(f"{program}: {' '.join(str(error).split())}", file=sys.stderr)
+        print(f"{program}: {_printable(' '.join(str(error).split()))}", file=sys.stderr)
         return 2
+
+
+def _one_line(record: logging.LogRecord) -> bool:
+    """Text from a topic must not forge a line of the log, or steer a terminal."""
+    record.msg, record.args = _printable(record.getMessage()), None
+    return True
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _add_common(parser: ArgumentParser, *, config_required: bool = False) -> None:

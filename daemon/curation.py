@@ -1,6 +1,5 @@
 """`msgode modes`: a user's changes to the pool. Each is a new file in the store, where a running daemon finds it."""
 
-import math
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,12 +7,14 @@ from dataclasses import replace
 from msgode.daemon.compute import one_thread
 from msgode.daemon.listing import describe_modes
 from msgode.daemon.offline import check_name
+from msgode.daemon.packing import UnusableModeError, deserialise, serialise
 from msgode.daemon.settings import Settings
-from msgode.daemon.store import Store, UnusableModeError, deserialise, serialise, write_whole
-from msgode.model.forgetting import measure, probe_error
+from msgode.daemon.store import Store, write_whole
+from msgode.model.forgetting import measure
 from msgode.model.mode import Mode
 from msgode.model.pool import Pool
 from msgode.model.refinement import AS_GOOD, absorb, as_general
+from msgode.model.soundness import sound
 from msgode.streams.records import InputError
 
 MAX_IMPORT_BYTES = 256 << 20
@@ -108,7 +109,9 @@ def import_mode(arguments: Namespace, settings: Settings) -> None:
     try:
         if len(data) > MAX_IMPORT_BYTES:
             raise UnusableModeError(f"a mode may have at most {MAX_IMPORT_BYTES >> 20} MiB")
-        mode = _tried(deserialise(data))
+        with one_thread():
+            if not sound(mode := deserialise(data)):
+                raise UnusableModeError("it cannot forecast its own probes")
         store.prepare()
         with store.locked():
             pool = store.load()
@@ -127,18 +130,6 @@ def import_mode(arguments: Namespace, settings: Settings) -> None:
     except UnusableModeError as error:
         raise InputError(f"{arguments.file} cannot be imported: {error}") from None
     print(f"Imported {_title(mode)}.")
-
-
-def _tried(mode: Mode) -> Mode:
-    """A mode that cannot forecast would stop every daemon that loads it."""
-    try:
-        with one_thread():
-            sound = math.isfinite(probe_error(Pool([mode]), mode)) and mode.margin(1).size
-        if sound and mode.version > 0 and mode.errors.keys() >= {"network", "last_value", "probes"}:
-            return mode
-    except (ValueError, RuntimeError, LookupError, TypeError, ArithmeticError):
-        pass
-    raise UnusableModeError("it cannot forecast its own probes")
 
 
 def _unmerged(keeper: Mode, freed: set[str], store: Store) -> Mode:

@@ -5,13 +5,13 @@ stream never sees past its own tick. The pool changes only between calls, so a m
 older than its training data.
 """
 
-from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgode.daemon.episode import UNSURE_FRAMES, Moment
 from msgode.daemon.jobs import Job, Outcome
 from msgode.daemon.recruiter import Recruiter
+from msgode.daemon.residents import Residents
 from msgode.daemon.selection import select
 from msgode.daemon.settings import Settings
 from msgode.daemon.stream import Room, Stream
@@ -23,8 +23,9 @@ from msgode.model.verdict import Verdict
 from msgode.streams.framing import Tick
 from msgode.streams.records import MAX_STREAMS, EventKind, Irregularity, Output, Reason, Record, Rejection
 
-FRAME_WAIT = 0.5
-IDLE_SECONDS = 600.0
+# Seconds for a frame's missing nodes, and the same while they may only be waiting in a backlog.
+FRAME_WAIT, BACKLOG_WAIT = 0.5, 30.0
+SWEEP_SECONDS = 1.0
 # Over all streams: the frames kept for training, and the bytes for the modes' linear partners.
 TRAINING_MEMORY = 200_000
 PARTNER_MEMORY = 128 << 20
@@ -40,47 +41,71 @@ class Result:
     """New modes and versions, in the order in which to store them."""
     irregular: list[tuple[str, Irregularity, int]] = field(default_factory=list)
     """Streams, what was odd about them, and how often."""
+    changed: set[str] = field(default_factory=set)
+    """Streams whose saved state is out of date."""
+    skipped: int = 0
+    """Stale forecasts."""
 
 
 class Engine:
     def __init__(self, settings: Settings, pool: Pool) -> None:
         self.pool = pool
         self.shortlist: Shortlist | None = None
-        self.streams: OrderedDict[str, Stream] = OrderedDict()
-        """The longest silent first."""
         self._settings = settings
-        self._recruiter = Recruiter(settings.training.min_frames)
+        recruiter = self._recruiter = Recruiter(settings.training.min_frames)
+        limit = min(settings.streams.limit, MAX_STREAMS)
+        self.residents = Residents(settings.window, limit, settings.streams.idle, recruiter.shelve, recruiter.forget)
+        self.streams = self.residents.active
         self._waiting: dict[str, Stream] = {}
         self._leads: dict[int, Stream] = {}
-        self._unexamined, self._examined_at = 0, 0.0
+        self._unexamined, self._examined_at, self._swept_at = 0, 0.0, 0.0
         self._wants_shortlist = len(pool) >= LARGE_POOL
 
-    def step(self, records: Iterable[Record], now: float = 0.0) -> Result:
-        """Work through `records`. `now`, in seconds on any clock, only ends waits."""
+    def step(self, records: Iterable[Record], now: float = 0.0, stale: float = 0.0, *, behind: bool = False) -> Result:
+        """Work through `records`. `now`, in seconds on any clock, only ends waits.
+
+        No forecast is made from a record whose Kafka timestamp is before `stale`. More are waiting if `behind`.
+        """
         result = Result()
         active: dict[str, Stream] = {}
         for record in records:
             if isinstance(record, Rejection):
                 result.outputs.append(record)
-            elif stream := active.get(record.stream) or self._stream(record.stream, now):
+            elif stream := active.get(record.stream) or self.residents.heard(record.stream, now):
                 active[record.stream] = stream
                 stream.framer.queue.append(record)
             else:
-                detail = f"at most {MAX_STREAMS} streams may be active at once"
+                detail = f"at most {self.residents.limit} streams may be active at once"
+                result.changed.add(record.stream)
                 result.outputs.append(Rejection(Reason.TOO_MANY_STREAMS, detail, record.origin))
 
         moving = list(active.values())
         while moving:
-            moving = self._round([(stream, stream.framer.advance()) for stream in moving], result)
+            moving = self._round([(stream, stream.framer.advance()) for stream in moving], result, stale)
+        result.changed.update(active)
         self._waiting = {name: stream for name, stream in (self._waiting | active).items() if stream.framer.waiting}
-        overdue = [stream for stream in self._waiting.values() if now - stream.heard >= FRAME_WAIT]
-        self._round([(stream, stream.framer.close()) for stream in overdue], result)
+        wait = BACKLOG_WAIT if behind else FRAME_WAIT
+        overdue = [stream for stream in self._waiting.values() if now - stream.heard >= wait]
+        self._round([(stream, stream.framer.close()) for stream in overdue], result, stale)
+        result.changed.update(stream.name for stream in overdue)
+        if now - self._swept_at >= SWEEP_SECONDS:
+            self._swept_at = now
+            result.changed.update(self.residents.sweep(now))
         # Looking costs time per stream, so it waits for some frames per stream, or for a lull.
         lull = not active and now - self._examined_at > 1 + len(self.streams) / 100
         if self._unexamined >= 50 * len(self.streams) or (self._unexamined and lull):
             self._examined_at = now
             self._recruit(result)
         return result
+
+    def take_over(self, lost: Iterable[str], found: Mapping[str, bytes], now: float) -> None:
+        """Drop the streams that another replica now serves, and go on with others from their saved states."""
+        for name in lost:
+            self.residents.drop(name)
+            self._waiting.pop(name, None)
+        for name, state in found.items():
+            if stream := self.residents.take_over(name, state, now):
+                self._waiting[name] = stream
 
     def finish(self, *, learn: bool = True) -> Result:
         """No more records will come: close every open frame, and with `learn` look once more for a job."""
@@ -107,24 +132,19 @@ class Engine:
         return result
 
     def revise(self, pool: Pool) -> Result:
-        """Go on with a pool that a user has changed."""
+        """Go on with a pool that a user or another replica has changed."""
         result, self.pool = Result(), pool
-        heirs = {id: mode for mode in pool for id in (mode.id, *mode.absorbed)}
         for stream in self.streams.values():
-            if stream.mode and (heir := heirs.get(stream.mode.id)) is not stream.mode:
+            if stream.mode and (heir := pool.heir(stream.mode.id)) is not stream.mode:
                 stream.inherit(heir)
         _collect(self.streams.values(), result)
         return result
-
-    def errand(self) -> Job:
-        """A job that only measures the pool and brings the shortlist up to date."""
-        return self._recruiter.errand()
 
     def _heed(self, verdict: Verdict, lead: Stream, start: Moment, waiting: Sequence[Stream], result: Result) -> None:
         """The streams that are `waiting`, still in the challenger's episodes, take the mode that the verdict names."""
         kind = EventKind.DISCARDED
         if verdict.learned and not verdict.known:
-            kind = EventKind.REFINED if self.pool.get(verdict.learned.id) else EventKind.CREATED
+            kind = EventKind.CREATED if verdict.new else EventKind.REFINED
         if verdict.learned:
             self._admit(verdict.learned, result)
         mode = verdict.learned or self.pool.get(verdict.known or "")
@@ -149,23 +169,7 @@ class Engine:
             if stream.mode_id in (mode.id, *mode.absorbed):
                 stream.renew(mode)
 
-    def _stream(self, name: str, now: float) -> Stream | None:
-        if name not in self.streams:
-            if len(self.streams) >= MAX_STREAMS:
-                if now - next(iter(self.streams.values())).heard < IDLE_SECONDS:
-                    return None
-                self._evict()
-            self.streams[name] = Stream(name, self._settings.window, self._recruiter.shelve)
-        self.streams.move_to_end(name)
-        self.streams[name].heard = now
-        return self.streams[name]
-
-    def _evict(self) -> None:
-        name, stream = self.streams.popitem(last=False)
-        stream.close()
-        self._recruiter.forget(name)
-
-    def _round(self, ticks: Sequence[tuple[Stream, Tick | None]], result: Result) -> list[Stream]:
+    def _round(self, ticks: Sequence[tuple[Stream, Tick | None]], result: Result, stale: float = 0) -> list[Stream]:
         """Handle at most one tick per stream. Returns the streams that had one."""
         ticked, room = [], self._room()
         for stream, tick in ticks:
@@ -175,6 +179,9 @@ class Engine:
                 self._unexamined += tick.new
                 ticked.append(stream)
         due = [stream for stream in ticked if stream.tick.due]
+        if stale:
+            fresh = [stream for stream in due if (stream.tick.arrived or stale) >= stale]
+            result.skipped, due = result.skipped + len(due) - len(fresh), fresh
 
         select([stream for stream in due if self.pool and stream.decision.wants_trial()], self.pool, self.shortlist)
         _collect([stream for stream, _ in ticks], result)
@@ -198,7 +205,7 @@ class Engine:
         self._unexamined = 0
         if self._wants_shortlist:
             self._wants_shortlist = False
-            result.jobs.append(self.errand())
+            result.jobs.append(self._recruiter.errand())
         if not self._settings.training.enabled:
             return
         running = [stream.episode for stream in self.streams.values() if stream.episode]
@@ -215,6 +222,8 @@ class Engine:
 def _collect(streams: Iterable[Stream], result: Result) -> None:
     for stream in streams:
         result.outputs += [*stream.framer.rejected, *stream.events]
+        if stream.events:
+            result.changed.add(stream.name)
         stream.framer.rejected.clear()
         stream.events.clear()
         if noted := stream.framer.noted:

@@ -6,11 +6,15 @@ from msgode.model.challenge import challenge
 from msgode.model.dataset import TooLittleDataError
 from msgode.model.faults import despiked
 from msgode.model.pool import Pool
-from msgode.model.refinement import merger, refine
+from msgode.model.refinement import absorb, as_general, merger, refine
 from msgode.model.shortlist import Shortlist
+from msgode.model.soundness import sound
 from msgode.model.training import Progress, Recipe
 from msgode.model.verdict import Verdict
 from msgode.model.window import Window
+
+OWN = -1
+"""The number of a job that no engine waits for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +25,8 @@ class Job:
     """The mode to refine. Without one, the runs get a challenger."""
     earlier: list[Window] = field(default_factory=list)
     """What that mode was trained on before."""
+    rivals: tuple[str, ...] = ()
+    """With these, `mode` is not refined. It was learned from the runs without knowing them, and may be a twin."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +37,9 @@ class Outcome:
     shortlist: Shortlist | None = None
 
     def rebased(self, pool: Pool) -> "Outcome":
-        """Without what a user's changes to the pool have overtaken while the job ran."""
+        """Without what others' changes to the pool have overtaken while the job ran."""
         if self.verdict and not _follows(self.verdict, pool):
-            return Outcome(Verdict("a user changed the mode meanwhile"), None, self.shortlist)
+            return Outcome(Verdict("a user or another replica changed the mode meanwhile"), None, self.shortlist)
         if self.merger and (keeper := self.merger.learned):
             changed = replace(self, merger=None).applied(pool)
             twin = changed.get(keeper.absorbed[-1])
@@ -49,18 +55,21 @@ class Outcome:
 
 
 def _follows(verdict: Verdict, pool: Pool) -> bool:
-    """Whether what it learned is a new mode, or the next version of one in the pool."""
+    """Whether what it learned is a new mode, the next version of one in the pool, or in the pool already."""
     if not verdict.learned:
         return True
     old = pool.get(verdict.learned.id)
-    return verdict.learned.version == (old.version if old else 0) + 1
+    return old is verdict.learned or verdict.learned.version == (old.version if old else 0) + 1
 
 
 def work(
     job: Job, pool: Pool, shortlist: Shortlist | None, recipe: Recipe, device: str, progress: Progress | None = None
 ) -> Outcome:
     """Judge the job against the present pool, look for a twin of any mode that changed, and update the shortlist."""
-    outcome = Outcome(_numbered(_judge(job, pool, recipe, device, progress), pool) if job.runs else None)
+    if job.rivals:
+        outcome = Outcome(None, _numbered(_twin(job, pool, recipe), pool))
+    else:
+        outcome = Outcome(_numbered(_sound(_judge(job, pool, recipe, device, progress)), pool) if job.runs else None)
     if outcome.verdict and outcome.verdict.learned:
         changed = outcome.applied(pool)
         outcome = replace(outcome, merger=_numbered(merger(outcome.verdict.learned, changed), changed))
@@ -77,6 +86,21 @@ def _judge(job: Job, pool: Pool, recipe: Recipe, device: str, progress: Progress
         return Verdict("the mode is no longer in the pool")
     except TooLittleDataError as error:
         return Verdict(str(error))
+
+
+def _twin(job: Job, pool: Pool, recipe: Recipe) -> Verdict | None:
+    """The merger that leaves the pool as if the job had come after its rivals'."""
+    rivals, mode = Pool(filter(None, map(pool.get, job.rivals))), pool.get(job.mode or "")
+    if not mode or mode.name:
+        return None
+    verdict = challenge([despiked(run) for run in job.runs], rivals, recipe, trained=mode)
+    if verdict.new or not (keeper := verdict.learned or rivals.get(verdict.known or "")):
+        return merger(mode, rivals)
+    return Verdict(verdict.reason, verdict.errors, absorb(keeper, mode)[0]) if as_general(keeper, mode) else None
+
+
+def _sound(verdict: Verdict) -> Verdict:
+    return verdict if not verdict.learned or sound(verdict.learned) else Verdict("its training diverged")
 
 
 def _numbered(verdict: Verdict | None, pool: Pool) -> Verdict | None:

@@ -29,6 +29,8 @@ _IRREGULAR = {
     Irregularity.COLLIDED: COLLISIONS,
     Irregularity.CLOCK_JUMP: "its clock jumped, so its history starts afresh",
     Irregularity.RATE_CHANGE: "its rate changed, so its step is measured again and its history starts afresh",
+    Irregularity.SPLIT: "its records come through several partitions, so out of order; key them by stream",
+    Irregularity.UNKEYED: "its records have no key, so another replica may be getting some; key them by stream",
 }
 
 

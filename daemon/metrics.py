@@ -9,6 +9,15 @@ from msgode.daemon.scorecard import COVERED, FORECASTERS, SCORED, Scorecard
 from msgode.model.forgetting import Performance
 from msgode.streams.records import Event, EventKind, Forecast, Irregularity, Reason, Record
 
+_COUNTED_ELSEWHERE = {
+    "outputs_dropped": "Outputs that their topic can never take.",
+    "trainer_failures": "Deaths of the trainer process.",
+    "modes_refused": "Mode files and records that were damaged, unsound or of another format.",
+    "streams_evicted": "Idle streams that went dormant.",
+    "rebalances": "Assignments of partitions by the consumer group.",
+    "input_expired": "Input offsets that Kafka deleted before they were read.",
+}
+
 
 class Metrics:
     def __init__(self) -> None:
@@ -28,8 +37,9 @@ class Metrics:
         self._irregular = counter("irregularities", "Oddities of streams' timing and sensors.", "kind")
         self._events = counter("events", "Mode events.", "event")
         self._switches = counter("mode_switches", "Switches of a stream to a known mode.")
-        self._dropped = counter("outputs_dropped", "Outputs that the broker refused as too large.")
-        self._failures = counter("trainer_failures", "Deaths of the trainer process.")
+        self._skipped = counter("forecasts_skipped", "Forecasts left out because their input was stale.")
+        self.restored = counter("streams_restored", "Streams taken over with their saved state.")
+        self._counted_elsewhere = {name: counter(name, help) for name, help in _COUNTED_ELSEWHERE.items()}
         self._squares = counter(
             "squared_error", "Squared errors of the scored values, in their channels' variances.", "forecaster", "mode"
         )
@@ -42,6 +52,7 @@ class Metrics:
         self._mode_error = gauge("mode_performance", "Scaled squared error on a mode's probes.", "mode")
         self._mode_forgetting = gauge("mode_forgetting", "Rise in that error since the mode was learned.", "mode")
         self.streams = gauge("streams", "Streams held in memory.")
+        self.partitions = gauge("partitions", "Partitions that this replica owns.")
         self.jobs = gauge("training_jobs", "Jobs in training or waiting for it.")
         self.unsaved = gauge("modes_unsaved", "Modes in use that could not be written to the state folder yet.")
         for reason in Reason:
@@ -71,6 +82,7 @@ class Metrics:
         for _, oddity, count in result.irregular:
             self._irregular.labels(oddity.value).inc(count)
         self._forecasts.inc(forecasts)
+        self._skipped.inc(result.skipped)
         self._raise_to(self._observations, self._accepted)
         for stream, tick, score in result.ticks:
             self._scorecard.add(stream, tick, score)
@@ -84,10 +96,10 @@ class Metrics:
                 if (forecaster, mode) != ("network", "none"):
                     self._raise_to(self._squares.labels(forecaster, mode), totals[row])
 
-    def count_faults(self, dropped: int, trainer_failures: int) -> None:
-        """Take the totals so far."""
-        self._raise_to(self._dropped, dropped)
-        self._raise_to(self._failures, trainer_failures)
+    def total(self, **totals: int) -> None:
+        """Take the totals so far of counters that are kept elsewhere."""
+        for name, total in totals.items():
+            self._raise_to(self._counted_elsewhere[name], total)
 
     def show(self, performance: Performance) -> None:
         self._modes.set(len(performance.errors))

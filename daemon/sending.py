@@ -13,7 +13,7 @@ from msgode.daemon.stopping import stop_flag
 from msgode.streams import files, simulator
 from msgode.streams.paths import JSON_LINES, spare
 from msgode.streams.records import InputError, Observation, Rejection
-from msgode.streams.transport import MAX_BACKLOG_BYTES, FileSink, LocalSource, Sink
+from msgode.streams.transport import DRAIN_SECONDS, MAX_BACKLOG_BYTES, FileSink, LocalSource, Sink
 
 
 def simulate(arguments: Namespace, settings: Settings) -> None:
@@ -41,7 +41,9 @@ def simulate(arguments: Namespace, settings: Settings) -> None:
             bar.update(len(batch))
             if not arguments.out:
                 sink.acknowledged()
-    if missing := sink.sent - sink.acknowledged() + sink.dropped:
+        sink.flush(DRAIN_SECONDS)
+        missing = sink.sent - sink.acknowledged() + sink.dropped
+    if missing:
         raise InputError(f"Kafka did not acknowledge {missing} of {sink.sent} observations")
     report(rejected, len(rejected), usable=bool(sink.sent) or stop.is_set())
     print(f"{sink.sent} observations sent.")

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from msgode.streams.cluster import Cluster
 from msgode.streams.framing import WARM_UP, Cadence
 from msgode.streams.mapping import Input
-from msgode.streams.records import InputError
+from msgode.streams.records import MAX_STREAMS, InputError
 from msgode.streams.simulator import Simulation
 
 
@@ -64,23 +64,35 @@ class TrainingSettings(_Section, frozen=True):
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
 
 
+class StreamSettings(_Section, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=MAX_STREAMS)] = MAX_STREAMS
+    idle: Annotated[float, Meta(gt=0)] = 3600
+    max_lag: Annotated[float, Meta(gt=0)] | None = None
+
+
 class HttpSettings(_Section, frozen=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 9464
 
 
 class Settings(_Section, frozen=True):
+    role: Literal["all", "serve", "train"] = "all"
     source: SourceSettings = SourceSettings()
     sink: SinkSettings = SinkSettings()
     simulator: Simulation = Simulation()
     kafka: Cluster = msgspec.field(default_factory=Cluster)
     input: Input = msgspec.field(default_factory=Input)
     window: WindowSettings = WindowSettings()
+    streams: StreamSettings = StreamSettings()
     training: TrainingSettings = TrainingSettings()
     state_dir: Annotated[str, Meta(min_length=1)] = "state"
     http: HttpSettings = HttpSettings()
 
     def __post_init__(self) -> None:
+        if self.role != "all" and self.source.type != "kafka":
+            raise ValueError(f"role {self.role} needs source.type kafka")
+        if self.role == "train" and not self.training.enabled:
+            raise ValueError("role train needs training.enabled")
         if unread := sorted(self.input.topics.keys() - set(self.kafka.topics.inputs)):
             raise ValueError(f"input.topics has {unread[0]!r}, which kafka.topics.observations does not list")
 

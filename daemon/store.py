@@ -1,8 +1,7 @@
-"""Modes on disk: one file per version, never rewritten.
+"""Modes on disk: one file per version. Files are only ever added, so two folders agree once each has the other's.
 
-A file is one line, `msgode-mode <format> <SHA-256 of the rest>`, and then a safetensors archive. The archive's
-`header` holds JSON, in which each array is replaced by the name of its tensor. An empty file `<id>.deleted` hides a
-mode.
+A version is `<id>.v<version>.<hash>.mode`. Of two with one number, the later name counts. An empty file
+`<id>.<n>.deleted` hides a mode until there is an `<id>.<n>.restored`.
 """
 
 import fcntl
@@ -14,64 +13,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import msgspec
-import numpy as np
-import safetensors.numpy
-
+from msgode.daemon.packing import MODE_ID, UnusableModeError, check_id, deserialise, serialise
 from msgode.model.mode import Mode
 from msgode.model.pool import Pool
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2
-_MAGIC = b"msgode-mode"
-_ID = "m-[0-9a-f]{1,64}"
-
-
-class UnusableModeError(ValueError):
-    pass
-
-
-class _Header(msgspec.Struct):
-    fingerprint: str
-    mode: Mode
-
-
-def serialise(mode: Mode) -> bytes:
-    tensors: dict[str, np.ndarray] = {}
-
-    def set_aside(array: np.ndarray) -> str:
-        name = str(len(tensors))
-        tensors[name] = np.ascontiguousarray(array)
-        return name
-
-    header = msgspec.json.encode(_Header(mode.parameters.backbone.fingerprint, mode), enc_hook=set_aside)
-    archive = safetensors.numpy.save(tensors | {"header": np.frombuffer(header, np.uint8)})
-    return b"%s %d %s\n%s" % (_MAGIC, FORMAT, hashlib.sha256(archive).hexdigest().encode(), archive)
-
-
-def deserialise(data: bytes) -> Mode:
-    line, _, archive = data.partition(b"\n")
-    if not (fields := re.fullmatch(_MAGIC + rb" (\d{1,6}) (\w+)", line)):
-        raise UnusableModeError("it is not a mode file")
-    if int(fields[1]) != FORMAT:
-        raise UnusableModeError(f"it has format {int(fields[1])}, and this version reads format {FORMAT}")
-    if hashlib.sha256(archive).hexdigest().encode() != fields[2]:
-        raise UnusableModeError("it is damaged: its hash does not match")
-    try:
-        tensors = safetensors.numpy.load(archive)
-
-        def bring_back(_: Any, name: str) -> Any:
-            return tensors[name]
-
-        header = msgspec.json.decode(tensors["header"].tobytes(), type=_Header, dec_hook=bring_back)
-    except (safetensors.SafetensorError, msgspec.DecodeError, KeyError) as error:
-        raise UnusableModeError(f"its contents are not those of a mode: {error}") from None
-    if header.fingerprint != header.mode.parameters.backbone.fingerprint:
-        raise UnusableModeError("its mask belongs to another backbone")
-    return header.mode
+MARKER = re.compile(rf"({MODE_ID})\.(\d{{1,9}})\.(deleted|restored)")
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -90,6 +39,19 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 @contextmanager
+def locked(folder: Path, *, wait: bool) -> Iterator[bool]:
+    """Gives whether no other process holds the folder's lock. The system releases it when its holder dies."""
+    with ExitStack() as stack:
+        held = True
+        try:
+            fcntl.flock(stack.enter_context(_opened(folder)), fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError as error:
+            # After any other error, there is no folder yet or its file system has no locks.
+            held = not isinstance(error, BlockingIOError)
+        yield held
+
+
+@contextmanager
 def _opened(folder: Path) -> Iterator[int]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -103,28 +65,36 @@ class Store:
 
     def __init__(self, state_dir: str | Path) -> None:
         self.folder = Path(state_dir) / "modes"
+        self.refused = 0
         self._names: set[str] = set()
         """The files that have been looked at."""
-        self._newest: dict[str, Mode] = {}
+        self._newest: dict[str, tuple[str, Mode]] = {}
+        """By id, with its file's proper name."""
 
     def load(self) -> Pool:
         """The newest version of each mode. A file that cannot be used is reported and left as it is."""
-        return Pool(mode for mode in self._read() if not self.is_deleted(mode.id))
+        modes = Pool(self.every())
+        deleted = {id for id, _ in _deletions(self._names)}
+        return Pool(mode for mode in modes if mode.id not in deleted)
 
     def every(self) -> list[Mode]:
-        """Those too that were deleted or merged away."""
-        self._read()
-        return list(self._newest.values())
+        """Those too that were deleted or merged away. An older version is read only if no newer can be used."""
+        listing = self._listing()
+        for name in sorted(listing - self._names, key=rank, reverse=True):
+            if name.endswith(".mode") and not self._outranked(name):
+                try:
+                    data = (self.folder / name).read_bytes()
+                    self._keep(self._examined(data), data)
+                except (UnusableModeError, OSError) as error:
+                    self.refuse(self.folder / name, error)
+        self._names = listing
+        return [self._newest[id][1] for id in sorted(self._newest)]
 
     def versions(self, id: str) -> Iterator[Mode]:
         """A mode's usable versions, the newest first."""
-        for path in sorted(self.folder.glob(f"{id}.v*.mode"), key=lambda path: _version(path.name), reverse=True):
+        for path in sorted(self.folder.glob(f"{id}.v*.mode"), key=lambda path: rank(path.name), reverse=True):
             with suppress(UnusableModeError):
                 yield deserialise(path.read_bytes())
-
-    def is_deleted(self, id: str) -> bool:
-        """As of the last `load`."""
-        return f"{id}.deleted" in self._names
 
     def changed(self) -> bool:
         """Whether another `load` would find something new."""
@@ -135,13 +105,7 @@ class Store:
     @contextmanager
     def locked(self, *, wait: bool = True) -> Iterator[bool]:
         """Keeps other processes from changing a mode between a `load` and an `add`. Gives whether that succeeded."""
-        with ExitStack() as stack:
-            held = True
-            try:
-                fcntl.flock(stack.enter_context(_opened(self.folder)), fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except OSError as error:
-                # After any other error, there is no folder yet or its file system has no locks.
-                held = not isinstance(error, BlockingIOError)
+        with locked(self.folder, wait=wait) as held:
             yield held
 
     def prepare(self) -> None:
@@ -150,7 +114,7 @@ class Store:
 
     def add(self, mode: Mode) -> Mode:
         """Save `mode` as the version in use, even if its id has a later one or was deleted. Returns it as saved."""
-        versions = [_version(name) for name in self._listing() if name.startswith(f"{mode.id}.")]
+        versions = [rank(name)[0] for name in self._listing() if name.startswith(f"{mode.id}.")]
         if mode.version <= max(versions, default=0):
             mode = replace(mode, version=max(versions) + 1)
         self.save(mode)
@@ -159,45 +123,58 @@ class Store:
 
     def save(self, mode: Mode) -> None:
         """Write one version, as it is."""
-        if not re.fullmatch(_ID, mode.id):
-            raise UnusableModeError(f"{mode.id!r:.80} is not a mode id")
-        self.prepare()
+        check_id(mode)
         data = serialise(mode)
-        # With its hash in the name, a file can replace only itself.
-        name = f"{mode.id}.v{mode.version}.{hashlib.sha256(data).hexdigest()[:8]}.mode"
-        write_whole(self.folder / name, data)
+        self._write(name := _name_of(mode, data), data)
         self._names.add(name)
-        self._keep(mode)
+        self._keep(mode, data)
 
     def delete(self, mode: Mode) -> None:
-        write_whole(self.folder / f"{mode.id}.deleted", b"")
+        numbers = [int(own[2]) for own in map(MARKER.fullmatch, self._listing()) if own and own[1] == mode.id]
+        self._write(f"{mode.id}.{max(numbers, default=0) + 1}.deleted", b"")
 
     def restore(self, id: str) -> None:
-        (self.folder / f"{id}.deleted").unlink(missing_ok=True)
+        for deleted, number in _deletions(self._listing()):
+            if deleted == id:
+                self._write(f"{id}.{number}.restored", b"")
+
+    def refuse(self, what: object, why: object) -> None:
+        self.refused += 1
+        log.error("skipped %s: %s", what, why)
+
+    def _examined(self, data: bytes) -> Mode:
+        return deserialise(data)
+
+    def _write(self, name: str, data: bytes) -> None:
+        self.prepare()
+        write_whole(self.folder / name, data)
 
     def _listing(self) -> set[str]:
         with suppress(FileNotFoundError, NotADirectoryError):
-            return {name for name in os.listdir(self.folder) if name.endswith((".mode", ".deleted"))}  # noqa: PTH208
+            return {name for name in os.listdir(self.folder) if name.endswith(".mode") or MARKER.fullmatch(name)}  # noqa: PTH208
         return set()
 
-    def _read(self) -> Pool:
-        """Each file is read once, and an older version only if no newer can be used."""
-        listing = self._listing()
-        for name in sorted(listing - self._names, key=lambda name: (_version(name), name), reverse=True):
-            known = self._newest.get(name.partition(".")[0])
-            if name.endswith(".mode") and not (known and 0 < _version(name) <= known.version):
-                try:
-                    self._keep(deserialise((self.folder / name).read_bytes()))
-                except (UnusableModeError, OSError) as error:
-                    log.error("skipped %s: %s", self.folder / name, error)
-        self._names = listing
-        return Pool(self._newest[id] for id in sorted(self._newest))
+    def _outranked(self, name: str) -> bool:
+        known = self._newest.get(name.partition(".")[0])
+        return bool(known and rank(name)[0] and rank(name) <= rank(known[0]))
 
-    def _keep(self, mode: Mode) -> None:
-        if mode.id not in self._newest or mode.version >= self._newest[mode.id].version:
-            self._newest[mode.id] = mode
+    def _keep(self, mode: Mode, data: bytes) -> str:
+        if not self._outranked(name := _name_of(mode, data)):
+            self._newest[mode.id] = name, mode
+        return name
 
 
-def _version(name: str) -> int:
-    """0 for a file that is named otherwise, such as an export that was copied in."""
-    return int(found[1]) if (found := re.match(rf"{_ID}\.v(\d+)\.", name)) else 0
+def rank(name: str) -> tuple[int, str]:
+    """The version is 0 for a file that is named otherwise, such as an export that was copied in."""
+    return int(found[1]) if (found := re.match(rf"{MODE_ID}\.v(\d{{1,18}})\.", name)) else 0, name
+
+
+def _name_of(mode: Mode, data: bytes) -> str:
+    """With its hash in the name, a file can replace only itself."""
+    return f"{mode.id}.v{mode.version}.{hashlib.sha256(data).hexdigest()[:8]}.mode"
+
+
+def _deletions(names: set[str]) -> list[tuple[str, str]]:
+    """The ids and numbers of those that have not been undone."""
+    markers = [own for own in map(MARKER.fullmatch, names) if own]
+    return [(own[1], own[2]) for own in markers if f"{own[1]}.{own[2]}.restored" not in names]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
 
 from msgode.daemon.decision import Decision, Move, Phase
 from msgode.daemon.episode import Episode, Moment, Piece
@@ -18,7 +19,7 @@ from msgode.model.mode import Mode, same_step
 from msgode.model.pool import Pool, Trial
 from msgode.model.signature import signature
 from msgode.model.window import Floats, Window, join
-from msgode.streams.framing import Framer, Tick
+from msgode.streams.framing import Framer, SavedFramer, Tick
 from msgode.streams.records import Event, EventKind, Evidence, Forecast
 
 PIECE_FRAMES = 10
@@ -33,6 +34,18 @@ class Room:
     frames: int
     """Kept for training."""
     partner_bytes: int
+
+
+class SavedStream(Struct):
+    """What a stream needs to go on with no gap. Its linear forecasters and training data are too large to be in it."""
+
+    framer: SavedFramer
+    waiting: bool
+    mode: str | None
+    age: int
+    roster: tuple[str, ...]
+    run_frames: int
+    pause: float
 
 
 class Stream:
@@ -53,6 +66,10 @@ class Stream:
         self.events: list[Event] = []
         self.heard = 0.0
         """When it last had an observation, on the engine's caller's clock."""
+        self.pause = 0.0
+        """The longest that it has lately been silent."""
+        self._resumed: SavedStream | None = None
+        """Until its first tick."""
         self._window, self._shelve = window, shelve
         self._room = Room(1, 0)
         self._nodes: tuple[str, ...] = ()
@@ -66,6 +83,17 @@ class Stream:
         self._announced = True
         """Whether the present episode began with the stream or with a `drift` event."""
 
+    def saved(self) -> SavedStream:
+        mode, age = (self._resumed.mode, self._resumed.age) if self._resumed else (self.mode_id, self.decision.age)
+        return SavedStream(
+            self.framer.saved(), self.framer.waiting, mode, age, self._roster, self._run_frames, self.pause
+        )
+
+    def resume(self, saved: SavedStream) -> None:
+        """Raises ValueError."""
+        self.framer.resume(saved.framer)
+        self._resumed, self._roster, self._run_frames, self.pause = saved, saved.roster, saved.run_frames, saved.pause
+
     def absorb(self, tick: Tick, pool: Pool, room: Room) -> Score | None:
         """Score the new frames, look for drift in them, and keep them for training."""
         first = not self._nodes
@@ -77,19 +105,26 @@ class Stream:
         reshaped = first or window.nodes != self.past.nodes or not _same_shape(window, self.past)
         if reshaped or tick.restarted:
             self._block, self._broken = [], True
-        self.tick = tick
+        self.tick, resumed, self._resumed = tick, self._resumed, None
+        if resumed:
+            self.mode = pool.heir(resumed.mode or "")
+            self.decision.enter(self.mode_id, resumed.age)
+            self._announced = False
         if reshaped:
             self._reshape(window)
         if tick.restarted:
             self._forecaster.restart()
         self._run_frames = tick.new + (0 if tick.restarted else self._run_frames)
 
+        if resumed and len(window) > tick.new:
+            self._rehearse(window[: -tick.new], pool)
         self._faults.observe(window.values[-tick.new :], restarted=tick.restarted)
         sure = self.decision.phase is not Phase.DOUBTING
         score = self._forecaster.observe(window.values[-tick.new :], room.partner_bytes, sure=sure)
         window = self._faults.hidden(window)
         self.past = window[-self._window.context :]
         self.decision.advance(tick.new)
+        score = None if resumed else score
         self._block.append((window[-tick.new :], self._excess(score)))
         if sum(len(frames) for frames, _ in self._block) >= PIECE_FRAMES or not tick.due:
             self._watch()
@@ -129,14 +164,14 @@ class Stream:
         self.mode = mode
 
     def inherit(self, heir: Mode | None) -> None:
-        """A user has changed the stream's mode, merged it into `heir`, or deleted it."""
+        """A user or another replica has changed the stream's mode, merged it into `heir`, or deleted it."""
         if not (heir and heir.fits(self.past)):
             self.decision.enter(None, self._window.context)
             self._start = self._moment(1)
             self._move(Move(None, True, 0), None, "a user removed its mode", {})
             return
         if heir.id != self.mode_id:
-            self.announce(EventKind.MERGED, heir.id, "a user merged them", {})
+            self.announce(EventKind.MERGED, heir.id, "a user or another replica merged them", {})
         self.renew(heir)
 
     def forecast(self, network: Floats | None) -> Forecast | None:
@@ -177,6 +212,14 @@ class Stream:
             self.decision.enter(None)
             self.mode = None
         self._forecaster.enter(self.mode_id)
+
+    def _rehearse(self, past: Window, pool: Pool) -> None:
+        """Learn from the saved frames and forecast from them, so that the blend has errors to go by at once."""
+        self._faults.observe(past.values, restarted=True)
+        self._forecaster.observe(past.values)
+        past = past[-self._window.context :]
+        network = pool.forecast([self.mode], [past], self._window.horizon)[0] if self.mode else None
+        self._forecaster.forecast(past.values, self.mode, network)
 
     def _excess(self, score: Score | None) -> Floats:
         if not (self.mode and score and score.mode and score.mode.id == self.mode.id):

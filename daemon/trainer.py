@@ -9,9 +9,11 @@ from collections import deque
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from time import monotonic
+from typing import NamedTuple
 
 from msgode.daemon.compute import one_thread
 from msgode.daemon.jobs import Job, Outcome, work
@@ -25,9 +27,19 @@ log = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 600.0
 IDLE_SECONDS = 300.0
+# After each death in a row, the wait for the next start doubles, up to this.
+MOST_BACKOFF_SECONDS = 300.0
 
-Report = tuple[Outcome, Performance | None]
-"""The pool's performance comes with an outcome that changes it, and with an errand's."""
+_Reply = tuple[Outcome, Performance | None]
+
+
+class Report(NamedTuple):
+    job: Job
+    pool: Pool
+    """What it was judged against."""
+    outcome: Outcome
+    performance: Performance | None
+    """It comes with an outcome that changes the pool, and with an errand's."""
 
 
 class Trainer:
@@ -37,16 +49,17 @@ class Trainer:
         self.jobs: deque[Job] = deque()
         """The first is the one in hand."""
         self.failures = 0
-        self._recipe, self._device = recipe, device
+        self.recipe, self._device = recipe, device
         self._worker: tuple[BaseProcess, Connection] | None = None
-        self._replies: SimpleQueue[Report | None] = SimpleQueue()
+        self._replies: SimpleQueue[_Reply | None] = SimpleQueue()
         self._busy = self._retrying = False
         self._heard = monotonic()
+        self._pool, self._backoff = Pool(), 0.0
 
-    def poll(self, pool: Pool, shortlist: Shortlist | None) -> tuple[Job, Report] | None:
+    def poll(self, pool: Pool, shortlist: Shortlist | None) -> Report | None:
         """A finished job, if there is one. A job is judged against the pool as it is when its turn comes."""
         if not self._busy:
-            if self.jobs:
+            if self.jobs and monotonic() - self._heard >= self._backoff:
                 self._start(pool, shortlist)
             elif monotonic() - self._heard > IDLE_SECONDS:
                 self.close()
@@ -56,6 +69,7 @@ class Trainer:
                 self._worker[0].kill()
             return None
         self._busy, report = False, self._replies.get()
+        self._heard, self._backoff = monotonic(), 0 if report else min(2 * self._backoff or 1, MOST_BACKOFF_SECONDS)
         if not report:
             self.close()
             self.failures += 1
@@ -64,7 +78,8 @@ class Trainer:
                 self._retrying = True
                 return None
         self._retrying = False
-        return self.jobs.popleft(), report or (Outcome(Verdict("the trainer process died twice")), None)
+        outcome, performance = report or (Outcome(Verdict("the trainer process died twice")), None)
+        return Report(self.jobs.popleft(), self._pool, outcome, performance)
 
     def close(self) -> None:
         if self._worker:
@@ -81,8 +96,8 @@ class Trainer:
             process.start()
             theirs.close()
             self._worker = process, ours
-        request = self.jobs[0], list(pool), shortlist, self._recipe, "cpu" if self._retrying else self._device
-        self._busy, self._heard = True, monotonic()
+        request = self.jobs[0], list(pool), shortlist, self.recipe, "cpu" if self._retrying else self._device
+        self._busy, self._heard, self._pool = True, monotonic(), pool
         Thread(target=self._converse, args=(self._worker[1], request), daemon=True).start()
 
     def _converse(self, pipe: Connection, request: object) -> None:
@@ -100,10 +115,21 @@ def _send(pipe: Connection, message: object) -> None:
     pipe.send_bytes(pickle.dumps(message))
 
 
+def _follow_parent() -> None:
+    """An orphan would go on holding its memory and its GPU."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(0)
+
+
 def _serve(pipe: Connection) -> None:
-    """The trainer process. Its signs of life fail once the daemon is gone, so it is never left an orphan."""
+    """The trainer process."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(5)
+    # When memory runs out, the kernel is to kill this process and not the daemon.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    Thread(target=_follow_parent, daemon=True).start()
 
     def beat(step: int, _: int) -> None:
         if step % 10 == 0:

@@ -13,6 +13,8 @@ from msgode.daemon.settings import HttpSettings
 from msgode.streams.records import InputError
 
 STALL_SECONDS = 120.0
+# A restart cures no outage, so it must not come sooner than this.
+STUCK_SECONDS = 600.0
 _TEXT = "text/plain; charset=utf-8"
 
 
@@ -20,8 +22,20 @@ _TEXT = "text/plain; charset=utf-8"
 class Status:
     turned: float = field(default_factory=monotonic)
     """When the loop last went round."""
+    worked: float = field(default_factory=monotonic)
+    """When it last did so while ready."""
     ready: bool = False
     modes: bytes = b"[]"
+
+    def turn(self, *, ready: bool) -> None:
+        self.turned, self.ready = monotonic(), ready
+        self.worked = self.turned if ready else self.worked
+
+    @property
+    def ailment(self) -> bytes:
+        if monotonic() - self.turned >= STALL_SECONDS:
+            return b"the loop has stalled\n"
+        return b"it has not been ready for too long\n" * (monotonic() - self.worked >= STUCK_SECONDS)
 
 
 def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry) -> ThreadingHTTPServer:
@@ -36,9 +50,9 @@ def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry) -
                     encode, kind = choose_encoder(self.headers.get("Accept", ""))
                     self._answer(200, encode(registry), kind)
                 case "/healthz":
-                    self._verdict(monotonic() - status.turned < STALL_SECONDS, b"the loop has stalled\n")
+                    self._verdict(status.ailment)
                 case "/readyz":
-                    self._verdict(status.ready, b"not ready\n")
+                    self._verdict(b"" if status.ready else b"not ready\n")
                 case "/modes":
                     self._answer(200, status.modes, "application/json")
                 case "/":
@@ -46,8 +60,8 @@ def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry) -
                 case _:
                     self._answer(404, b"not found\n")
 
-        def _verdict(self, good: bool, complaint: bytes) -> None:
-            self._answer(200 if good else 503, b"ok\n" if good else complaint)
+        def _verdict(self, complaint: bytes) -> None:
+            self._answer(503 if complaint else 200, complaint or b"ok\n")
 
         def _answer(self, code: int, body: bytes, kind: str = _TEXT) -> None:
             self.send_response(code)

@@ -26,9 +26,14 @@ KIN = 4.5
 
 
 def challenge(
-    runs: Sequence[Window], pool: Pool, recipe: Recipe, device: str = "cpu", progress: Progress | None = None
+    runs: Sequence[Window],
+    pool: Pool,
+    recipe: Recipe,
+    device: str = "cpu",
+    progress: Progress | None = None,
+    trained: Mode | None = None,
 ) -> Verdict:
-    """Trains only if no known mode is at home in `runs`. Raises TooLittleDataError."""
+    """Trains only if no known mode is at home in `runs`, and none was `trained` on them. Raises TooLittleDataError."""
     scale = fit_scaler(runs, per_node=len({run.nodes for run in runs}) == 1).scale
     _, later = (Exam(checks(part, recipe), scale) for part in split(runs))
     whole = Exam(checks(runs, recipe), scale)
@@ -45,7 +50,7 @@ def challenge(
     if len(pool) >= recipe.max_modes:
         return Verdict(f"the pool is full at {len(pool)} modes, and none is deleted to make room")
 
-    mode = learn(runs, pool, recipe, device, progress)
+    mode = trained or learn(runs, pool, recipe, device, progress)
     errors = {
         "network": later.error(later.misses(mode)),
         "last_value": later.error(later.last_value),
@@ -62,7 +67,8 @@ def challenge(
         version = next_version(kin[0], replace(mode, frames=kin[0].frames + mode.frames))
         reason = "it is better on new data, and no worse on the mode's own probes"
         return Verdict(reason, errors, widened(version, Exam(version.probes, version.probe_scale)), failed=False)
-    return Verdict("it beat the last value and the mean, and no known mode serves here", errors, mode, failed=False)
+    reason = "it beat the last value and the mean, and no known mode serves here"
+    return Verdict(reason, errors, mode, failed=False, new=True)
 
 
 def _useful(mode: Mode, exam: Exam, fitted: Mode) -> bool:

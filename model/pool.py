@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial, reduce
 
@@ -43,8 +43,7 @@ class Pool:
 
     def __init__(self, modes: Iterable[Mode] = ()) -> None:
         newest = {mode.id: mode for mode in modes}
-        absorbed = {id for mode in newest.values() for id in mode.absorbed}
-        self._modes = {id: mode for id, mode in newest.items() if id not in absorbed}
+        self._modes = {id: newest[id] for id in _survivors({id: mode.absorbed for id, mode in newest.items()})}
         kept = lru_cache(2 * len(self._modes) + _KEPT_GROUPS)
         build = partial(assemble, weigh=kept(weights_of))
         self._alone, self._together = kept(build), lru_cache(_KEPT_GROUPS)(build)
@@ -57,6 +56,10 @@ class Pool:
 
     def get(self, id: str) -> Mode | None:
         return self._modes.get(id)
+
+    def heir(self, id: str) -> Mode | None:
+        """The mode with this id, or the one that has absorbed it."""
+        return self.get(id) or next((mode for mode in self if id in mode.absorbed), None)
 
     def add(self, mode: Mode) -> "Pool":
         """The pool with `mode`, which replaces any other version of itself and the modes that it absorbed."""
@@ -122,6 +125,20 @@ class Pool:
                     excess = [mode.mean_excess(own) for mode, own in zip(modes, misses[:, at], strict=True)]
                     trials[row] = Trial(modes, errors[:-1], np.array(excess), float(last), windows[row])
         return trials
+
+
+def _survivors(absorbed: Mapping[str, Sequence[str]]) -> list[str]:
+    """The ids that none has absorbed. Where replicas have merged modes into each other, the first id stays."""
+
+    @cache
+    def reach(id: str) -> set[str]:
+        reached, fringe = set[str](), {id}
+        while fringe := {twin for keeper in fringe for twin in absorbed.get(keeper, ())} - reached:
+            reached |= fringe
+        return reached
+
+    gone = {id for keeper in absorbed for id in reach(keeper) if keeper < id or keeper not in reach(id)}
+    return [id for id in absorbed if id not in gone]
 
 
 def _shared_kinds(modes: Sequence[Mode], batch: Batch) -> Kinds | None:

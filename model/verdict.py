@@ -15,3 +15,5 @@ class Verdict:
     """If no new mask was admitted: the id of the mode that serves the data. `learned` may be it, recalibrated."""
     failed: bool = True
     """For a challenge: whether trying again soon on data like this would be a waste."""
+    new: bool = False
+    """Whether `learned` was made for a regime that had no mode."""

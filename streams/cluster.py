@@ -1,19 +1,14 @@
-"""The `kafka` settings, and what the consumer and the producer share: options and topics."""
+"""The `kafka` settings."""
 
 import difflib
-import logging
-from collections.abc import Iterable
+import re
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from msgode.streams.records import InputError, UnreachableError
-
-log = logging.getLogger(__name__)
-
 _Topic = Annotated[str, Meta(pattern=r"^[a-zA-Z0-9._-]{1,249}\Z")]
 # The delivery promise rests on these, or they have a setting of their own.
-_RESERVED = {"bootstrap_servers", "group_id", "enable_auto_commit", "acks", "transactional_id"}
+_RESERVED = {"bootstrap_servers", "group_id", "enable_auto_commit", "acks", "transactional_id", "kafka_client"}
 _RESERVED |= {f"{part}_{way}" for part in ("key", "value") for way in ("serializer", "deserializer")}
 
 
@@ -23,6 +18,9 @@ class Topics(Struct, frozen=True, forbid_unknown_fields=True):
     events: _Topic = "msgode.events"
     rejected: _Topic = "msgode.rejected"
     modes: _Topic = "msgode.modes"
+    state: _Topic | None = None
+    jobs: _Topic | None = None
+    verdicts: _Topic | None = None
 
     def __post_init__(self) -> None:
         if shared := set(self.inputs) & set(self.outputs):
@@ -44,6 +42,9 @@ class Cluster(Struct, frozen=True, forbid_unknown_fields=True):
     client: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        own = [self.topics.modes, self.state_topic, self.jobs_topic, self.verdicts_topic]
+        if twice := [name for name in own if [*own, *self.topics.inputs, *self.topics.outputs].count(name) > 1]:
+            raise ValueError(f"topic {twice[0]} has two uses; modes, state, jobs and verdicts each need their own")
         if not self.client:
             return
         from kafka import KafkaConsumer, KafkaProducer
@@ -58,34 +59,17 @@ class Cluster(Struct, frozen=True, forbid_unknown_fields=True):
     def __repr__(self) -> str:
         return f"Cluster({self.bootstrap_servers!r})"  # `client` holds secrets.
 
-    def connect(self, kind: Any, **defaults: Any) -> Any:
-        """A kafka-python client of class `kind`, with those of the user's options that it knows."""
-        from kafka import errors
+    @property
+    def state_topic(self) -> str:
+        return self.topics.state or self._own("state")
 
-        options = {"client_id": "msgode", "bootstrap_timeout_ms": 5000} | defaults
-        for name, value in self.client.items():
-            if name in kind.DEFAULT_CONFIG:
-                # What comes from the environment is text, and a password in YAML may look like a number.
-                if isinstance(value, str) and value.isdigit() and isinstance(kind.DEFAULT_CONFIG[name], int):
-                    value = int(value)
-                options[name] = str(value) if name.endswith(("_password", "_username")) else value
-        servers = self.bootstrap_servers
-        try:
-            return kind(bootstrap_servers=servers if isinstance(servers, str) else list(servers), **options)
-        except (errors.KafkaTimeoutError, errors.KafkaConnectionError) as error:
-            raise UnreachableError(f"Kafka does not answer at {servers}") from error
-        except (errors.KafkaError, ValueError, TypeError, OSError) as error:
-            raise InputError(f"cannot use Kafka at {servers}: {error}") from error
+    @property
+    def jobs_topic(self) -> str:
+        return self.topics.jobs or self._own("jobs")
 
-    def create_topics(self, names: Iterable[str]) -> None:
-        """Create those that are missing, with the broker's defaults, where it allows that."""
-        from kafka import KafkaAdminClient, errors
+    @property
+    def verdicts_topic(self) -> str:
+        return self.topics.verdicts or self._own("verdicts")
 
-        admin = self.connect(KafkaAdminClient, request_timeout_ms=10_000)
-        try:
-            for name in sorted(set(names) - set(admin.list_topics())):
-                admin.create_topics({name: {}}, raise_errors=False)
-        except errors.KafkaError as error:
-            log.warning("could not create the missing topics: %s", error)
-        finally:
-            admin.close()
+    def _own(self, kind: str) -> str:
+        return f"{re.sub(r'[^a-zA-Z0-9._-]', '-', self.group_id)[:200]}.{kind}"

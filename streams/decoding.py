@@ -22,17 +22,25 @@ Decode = Callable[[Origin], list[Record]]
 
 def decoder(mapping: Mapping, home: str | None = None) -> Decode:
     """`home` is the stream of records that name none."""
+    decode, metronome = unstamped(mapping, home), metronome_of(mapping)
+    return (lambda origin: [*map(metronome.stamp, decode(origin))]) if metronome else decode
+
+
+def metronome_of(mapping: Mapping) -> Metronome | None:
+    narrow = bool(mapping.node or mapping.feature) or mapping.format not in ("json", "avro")
+    return Metronome(mapping.rate, narrow=narrow) if mapping.rate and mapping.format != "native" else None
+
+
+def unstamped(mapping: Mapping, home: str | None = None) -> Decode:
+    """Its records still need the mapping's metronome, if that has one."""
     if mapping.format == "native":
         return _native(mapping)
     read = _reading(mapping, home)
-    narrow = bool(mapping.node or mapping.feature) or mapping.format not in ("json", "avro")
-    metronome = Metronome(mapping.rate, narrow=narrow) if mapping.rate else None
 
     def decode(origin: Origin) -> list[Record]:
         if len(origin.value) > MAX_RECORD_BYTES:
             return [Rejection(Reason.TOO_LARGE, f"a record may have at most {MAX_RECORD_BYTES} bytes", origin)]
-        records = read(origin) or [Rejection(Reason.BAD_FIELD, "the record holds no reading", origin)]
-        return [*map(metronome.stamp, records)] if metronome else records
+        return read(origin) or [Rejection(Reason.BAD_FIELD, "the record holds no reading", origin)]
 
     return decode
 

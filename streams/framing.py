@@ -10,8 +10,9 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from msgode.streams.grid import Frames, Grid
+from msgode.streams.grid import Frames, Grid, SavedGrid
 from msgode.streams.meter import StepMeter
 from msgode.streams.records import (
     MAX_CHANNELS,
@@ -32,6 +33,8 @@ PERSISTENCE, PATIENCE = 5, 50
 # A new rate must hold for so many frames, and differ by this factor.
 RATE_FRAMES, RATE_FACTOR = 40, 1.25
 _MAX_REPEATS = 1_000
+# A saved observation keeps its record's bytes, which only a rejection needs, if they are this few.
+_SAVED_BYTES = 1024
 
 
 class Cadence(Struct, frozen=True):
@@ -55,6 +58,23 @@ class Tick:
     """The new frames do not follow those of the last tick."""
     due: bool
     """A forecast is due. Otherwise these are the last frames of a history."""
+    arrived: int | None = None
+    """The Kafka timestamp of the last record in it."""
+
+
+class SavedFramer(Struct):
+    """Doubts about the rate and the clock are left out. They build up again within a few frames."""
+
+    fixed_step: float | None
+    step: float | None
+    measuring: bool
+    pending: list[Observation]
+    grid: SavedGrid | None
+    run: str | None
+    links: Links | None
+    t: float
+    handed: int
+    due: int
 
 
 class Framer:
@@ -81,6 +101,32 @@ class Framer:
         """Measures the step again, while it is in doubt."""
         self._t = 0.0
         self._handed = self._due = 0
+        self._arrived: int | None = None
+
+    def saved(self) -> SavedFramer:
+        pending = [
+            own if len(own.origin.value) <= _SAVED_BYTES else replace(own, origin=replace(own.origin, value=b""))
+            for own in (*self._measured, *self._leapt, *self.queue)
+        ]
+        grid = self._grid.saved() if self._grid else None
+        position = self._run, self._links, self._t, self._handed, self._due
+        return SavedFramer(self._cadence.step, self._step, bool(self._meter), pending, grid, *position)
+
+    def resume(self, saved: SavedFramer) -> None:
+        """Go on from there, unless `window.step` has changed. Raises ValueError."""
+        if saved.fixed_step != self._cadence.step:
+            return
+        self._grid = Grid.of(saved.grid, self.noted) if saved.grid else None
+        self._step, self._meter = saved.step, StepMeter() if saved.measuring else None
+        self._run, self._links, self._t, self._handed = saved.run, saved.links, saved.t, saved.handed
+        # The stride may have changed.
+        self._due = min(saved.due, saved.handed + self._cadence.stride) if saved.handed else self._cadence.first
+        self.queue.extend(saved.pending)
+
+    @property
+    def span(self) -> float:
+        """The context, in the stream's seconds."""
+        return self._cadence.context * (self._step or 0)
 
     @property
     def waiting(self) -> bool:
@@ -178,6 +224,7 @@ class Framer:
 
     def _accept(self) -> None:
         observation = self._pop()
+        self._arrived = observation.origin.timestamp
         if observation.edges is not None:
             self._links = observation.edges
 
@@ -234,7 +281,7 @@ class Framer:
         assert self._grid
         frames, stride = self._grid.frames, self._cadence.stride
         held = self._grid.take(self._cadence.context)
-        tick = Tick(self._run, self._t, held, frames - self._handed, not self._handed, self.waiting)
+        tick = Tick(self._run, self._t, held, frames - self._handed, not self._handed, self.waiting, self._arrived)
         self._handed = frames
         self._due += ((frames - self._due) // stride + 1) * stride
         return tick

@@ -4,9 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from msgode.streams.records import Features, Irregularity, Links, Observation
@@ -52,6 +54,32 @@ class Frames:
         return replace(self, values=values, times=times, edges=edges, nodes=nodes, widths=widths, latest=latest)
 
 
+Spells = list[tuple[IndexedLinks, int]]
+"""Each graph, and for how many frames in a row it holds."""
+
+
+def spells_of(edges: Sequence[IndexedLinks]) -> Spells:
+    return [(links, len(list(frames))) for links, frames in groupby(edges)]
+
+
+def edges_of(spells: Spells) -> list[IndexedLinks]:
+    return [links for links, frames in spells for _ in range(frames)]
+
+
+class SavedGrid(Struct):
+    step: float
+    frames: int
+    links: Links | None
+    roster: Roster
+    clock: tuple[float, float, int, float]
+    habits: tuple[bool, bool]
+    edges: Spells
+    silent: set[str]
+    shape: tuple[int, int]
+    arrays: tuple[bytes, bytes, bytes]
+    """The values, the times and the latest values, as little-endian doubles."""
+
+
 class Grid:
     def __init__(self, step: float, start: float, links: Links | None, noted: Counter[Irregularity]) -> None:
         self.step = step
@@ -73,6 +101,29 @@ class Grid:
         self._latest: NDArray[np.float64] = np.empty((0, 0))
         self._edges: list[IndexedLinks] = [None]
         self._silent: set[str] = set()
+
+    def saved(self) -> SavedGrid:
+        held, (nodes, features) = len(self._edges), self._latest.shape
+        values, times, latest = (
+            array.astype("<f8", copy=False).tobytes()
+            for array in (self._values[:held], self._times[:held], self._latest)
+        )
+        clock, habits = (self._clock, self._lag, self._reports, self.uneven), (self._piecemeal, self._split)
+        contents = spells_of(self._edges), self._silent, (nodes, features), (values, times, latest)
+        return SavedGrid(self.step, self.frames, self.links, self.roster, clock, habits, *contents)
+
+    @staticmethod
+    def of(saved: SavedGrid, noted: Counter[Irregularity]) -> "Grid":
+        """Raises ValueError if the arrays do not fit each other."""
+        grid = Grid(saved.step, 0, saved.links, noted)
+        grid.frames, grid.roster, grid._silent = saved.frames, saved.roster, saved.silent
+        grid._clock, grid._lag, grid._reports, grid.uneven = saved.clock
+        grid._piecemeal, grid._split = saved.habits
+        values, times, latest = (np.frombuffer(array, "<f8").astype(float) for array in saved.arrays)
+        held, (nodes, features) = sum(frames for _, frames in saved.edges), saved.shape
+        grid._hold(values.reshape(held, nodes, features), times.reshape(held, nodes))
+        grid._latest, grid._edges = latest.reshape(nodes, features), edges_of(saved.edges)
+        return grid
 
     @property
     def complete(self) -> bool:

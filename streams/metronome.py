@@ -1,15 +1,14 @@
 """Times for records that have none, from `input.rate`."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, field
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from msgode.streams.records import MAX_CHANNELS, MAX_STREAMS, Observation, Record
 
 
-@dataclass(slots=True)
-class _Beat:
+class Beat(Struct):
     run: str | None
     start: float
     frame: int = -1
@@ -17,22 +16,22 @@ class _Beat:
 
 
 class Metronome:
-    """Counts each stream's frames from its first record's Kafka timestamp, so a restart does not reuse a time."""
+    """Counts each stream's frames from its first record's Kafka timestamp, so a fresh start reuses no time."""
 
     def __init__(self, rate: float, *, narrow: bool) -> None:
         """If `narrow`, a frame lasts until one of its sensors reports again. Otherwise each record is a frame."""
         self._rate, self._narrow = rate, narrow
-        self._beats: OrderedDict[str, _Beat] = OrderedDict()
+        self.beats: OrderedDict[str, Beat] = OrderedDict()
 
     def stamp(self, record: Record) -> Record:
         if not isinstance(record, Observation):
             return record
-        beat = self._beats.pop(record.stream, None)
+        beat = self.beats.pop(record.stream, None)
         if not beat or beat.run != record.run:
-            beat = _Beat(record.run, (record.origin.timestamp or 0) / 1000)
-        self._beats[record.stream] = beat
-        if len(self._beats) > MAX_STREAMS:
-            self._beats.popitem(last=False)
+            beat = Beat(record.run, (record.origin.timestamp or 0) / 1000)
+        self.beats[record.stream] = beat
+        if len(self.beats) > MAX_STREAMS:
+            self.beats.popitem(last=False)
         sensors = _sensors(record) if self._narrow else set()
         if not (beat.heard and beat.heard.isdisjoint(sensors)) or len(beat.heard) > MAX_CHANNELS:
             beat.frame, beat.heard = beat.frame + 1, set()

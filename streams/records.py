@@ -40,6 +40,7 @@ class Reason(StrEnum):
     TOO_LARGE = "too_large"
     TOO_MANY_STREAMS = "too_many_streams"
     UNREADABLE = "unreadable"
+    EXPIRED = "expired"
 
 
 class UnfitError(Exception):
@@ -62,6 +63,8 @@ class Irregularity(StrEnum):
     RATE_CHANGE = "rate_change"
     NODE_APPEARED = "node_appeared"
     NODE_SILENT = "node_silent"
+    SPLIT = "split"
+    UNKEYED = "unkeyed"
 
 
 class Origin(Struct, frozen=True, gc=False):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec import Struct, field
+
 from msgode.streams.records import LONE, Features, Observation, Reason, UnfitError, check_size
 
 
@@ -12,21 +14,20 @@ def by_name(names: Iterable[str]) -> list[str]:
     return natsorted(sorted(names))
 
 
-class Roster:
+class Roster(Struct):
     """Newcomers are put at the end, and `settle` sorts them in. After that, a value keeps its place in its node."""
 
-    def __init__(self) -> None:
-        self.columns: dict[str, int] = {}
-        self.widest = 0
-        self.settled = False
-        self.nodes: tuple[str, ...] = ()
-        self.widths: tuple[int, ...] = ()
-        self.named: Features | None = None
-        """These three are as they were when it was last settled."""
-        self._widths: dict[str, int] = {}
-        self._names: dict[str, tuple[str, ...]] = {}
-        self._fullest: dict[str, tuple[str, ...]] = {}
-        """For each newcomer, the most names that one observation gave."""
+    columns: dict[str, int] = field(default_factory=dict)
+    widest: int = 0
+    settled: bool = False
+    nodes: tuple[str, ...] = ()
+    widths: tuple[int, ...] = ()
+    named: Features | None = None
+    """These three are as they were when it was last settled."""
+    _widths: dict[str, int] = field(default_factory=dict)
+    _names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    _fullest: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each newcomer, the most names that one observation gave."""
 
     def check(self, observation: Observation) -> None:
         """Raise UnfitError unless the observation's nodes can join."""

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from time import monotonic
 
-from kafka import KafkaConsumer, TopicPartition, errors
+from kafka import TopicPartition, errors
 
+from msgode.streams.clients import bystander, leave
 from msgode.streams.cluster import Cluster
-from msgode.streams.consumer import origin_of, step_over
+from msgode.streams.consumer import origin_of
+from msgode.streams.member import step_over
 from msgode.streams.records import InputError, Origin, Rejection
 
 MAX_BYTES = 64 << 20
@@ -21,14 +23,7 @@ class Sample:
 
 def sample(cluster: Cluster, most: int, seconds: float) -> Sample:
     """Each partition gives its share of `most`. Where nothing is stored, it listens for all the `seconds`."""
-    consumer = cluster.connect(
-        KafkaConsumer,
-        allow_auto_create_topics=False,
-        auto_offset_reset="earliest",
-        enable_auto_commit=False,
-        isolation_level="read_committed",
-        request_timeout_ms=15_000,
-    )
+    consumer = bystander(cluster, isolation_level="read_committed", request_timeout_ms=15_000)
     try:
         existing = consumer.topics()
         counts = {
@@ -55,4 +50,4 @@ def sample(cluster: Cluster, most: int, seconds: float) -> Sample:
     except errors.KafkaError as error:
         raise InputError(f"cannot read from Kafka: {error}") from error
     finally:
-        consumer.close(autocommit=False, timeout_ms=3000)
+        leave(consumer)

@@ -1,7 +1,7 @@
 """What the daemon asks of a source and of a sink, and the plain kinds of each."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -12,10 +12,10 @@ from msgode.streams import wire
 from msgode.streams.paths import JSON_LINES
 from msgode.streams.records import Event, Forecast, Observation, Output, Record, Rejection
 
-Position = Mapping[Hashable, int]
 BATCH = 2_000
 # With more than this unacknowledged, the source is paused and the backlog waits there.
 MAX_BACKLOG_BYTES = 32 * 2**20
+DRAIN_SECONDS = 10.0
 
 
 class Source(Protocol):
@@ -25,14 +25,12 @@ class Source(Protocol):
     @property
     def finished(self) -> bool: ...
 
+    @property
+    def behind(self) -> bool:
+        """Whether records may be waiting that `poll` has not returned."""
+
     def poll(self, timeout: float, *, paused: bool) -> list[Record]:
         """The records that are there, waiting up to `timeout` seconds for one. While paused, only stay connected."""
-
-    def position(self) -> Position:
-        """Just past everything that `poll` has returned."""
-
-    def commit(self, position: Position, *, wait: bool = False) -> None:
-        """Never deliver anything before `position` again."""
 
     def close(self) -> None: ...
 
@@ -50,14 +48,16 @@ class Sink(Protocol):
     def acknowledged(self) -> int:
         """The largest n such that the first n sent are safely delivered."""
 
-    def close(self) -> None:
-        """Try for a few seconds to deliver the rest."""
+    def flush(self, seconds: float) -> bool:
+        """Whether everything was acknowledged in that time."""
+
+    def close(self) -> None: ...
 
 
 class LocalSource:
     """Records from this process, as fast as they are asked for, or when `due` says, in seconds from the start."""
 
-    ready = True
+    ready, behind = True, False
 
     def __init__(self, records: Iterable[Record], due: Callable[[Record], float] | None = None) -> None:
         self.finished = False
@@ -72,7 +72,7 @@ class LocalSource:
             return []
         if not self._due:
             records = list(islice(self._records, BATCH))
-            self.finished = len(records) < BATCH
+            self.finished, self.behind = len(records) < BATCH, len(records) == BATCH
             return records
         records = []
         while len(records) < BATCH:
@@ -89,12 +89,6 @@ class LocalSource:
             records.append(self._next[1])
             self._next = None
         return records
-
-    def position(self) -> Position:
-        return {}
-
-    def commit(self, position: Position, *, wait: bool = False) -> None:
-        """Nothing is remembered: a file or a simulation starts from its beginning each time."""
 
     def close(self) -> None:
         self.finished = True
@@ -127,6 +121,9 @@ class FileSink:
                     os.fsync(file.fileno())
         self._synced = self.sent
         return self.sent
+
+    def flush(self, seconds: float) -> bool:
+        return self.acknowledged() == self.sent
 
     def close(self) -> None:
         self.acknowledged()

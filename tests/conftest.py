@@ -5,7 +5,8 @@ import uuid
 import pytest
 from hypothesis import settings
 
-from benchmarks import forms, processes
+from benchmarks import forms
+from benchmarks.faults.broker import broker as real_broker
 from msgode.daemon.compute import one_thread
 from msgode.model.learning import learn
 from msgode.model.pool import Pool
@@ -39,18 +40,17 @@ def fast_mode(slow_mode):
 
 @pytest.fixture(scope="session")
 def broker():
-    """A real Apache Kafka: its process and its address."""
-    require("java", "mvn")
-    port = processes.free_port()
-    with processes.broker_process(port) as process:
-        yield process, f"127.0.0.1:{port}"
+    """A real Apache Kafka."""
+    require("java", "mvn", "openssl")
+    with real_broker() as own:
+        yield own
 
 
 @pytest.fixture
 def topics():
     """Names for one test's topics and group."""
     prefix = uuid.uuid4().hex[:8]
-    return {name: f"{prefix}.{name}" for name in ("observations", "forecasts", "events", "rejected")}
+    return {name: f"{prefix}.{name}" for name in ("observations", "forecasts", "events", "rejected", "modes")}
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ class Cluster:
 
 @pytest.fixture
 def kafka(broker, topics, tmp_path):
-    return Cluster(broker[1], topics, tmp_path)
+    return Cluster(broker.address, topics, tmp_path)
 
 
 def encoded(values):
@@ -135,12 +135,12 @@ def test_it_rides_out_a_frozen_broker_and_a_batch_that_cannot_be_parsed(kafka, b
         [unreadable] = kafka.produce([b"{}"], headers=[(NotUtf8("x"), b"")])
         kafka.produce(values[100:900], compression_type="snappy")
         daemon.wait_for(lambda: daemon.metric("msgode_forecasts_total") > 0, 60, "a forecast")
-        broker[0].send_signal(signal.SIGSTOP)
+        broker.process.send_signal(signal.SIGSTOP)
         try:
             daemon.wait_for(lambda: daemon.get("/readyz")[0] == 503, 30, "the outage to show")
             assert daemon.get("/healthz")[0] == 200
         finally:
-            broker[0].send_signal(signal.SIGCONT)
+            broker.process.send_signal(signal.SIGCONT)
         kafka.produce(values[900:])
         wait_for(lambda: kafka.committed() == 1001, 90, "the commit")
         assert daemon.get("/readyz")[0] == 200

@@ -13,8 +13,9 @@ import msgode
 from benchmarks.processes import wait_for
 from msgode.daemon.cli import main
 from msgode.daemon.jobs import Outcome
+from msgode.daemon.packing import serialise
 from msgode.daemon.service import Service
-from msgode.daemon.store import Store, serialise
+from msgode.daemon.store import Store
 from msgode.model.pool import Pool
 from msgode.model.verdict import Verdict
 from msgode.streams import wire

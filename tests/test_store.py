@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msgode.daemon import store
-from msgode.daemon.store import Store, UnusableModeError, deserialise, serialise
+from msgode.daemon import packing
+from msgode.daemon.packing import UnusableModeError, deserialise, serialise
+from msgode.daemon.store import Store
 from msgode.model.backbone import Backbone
 from msgode.model.forgetting import measure
 from msgode.model.pool import Pool
@@ -37,7 +38,7 @@ def test_a_file_that_cannot_be_used_is_named_left_alone_and_costs_no_other(
     tmp_path, slow_mode, fast_mode, monkeypatch, caplog
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(store, "FORMAT", 99)
+        patch.setattr(packing, "FORMAT", 99)
         Store(tmp_path).save(replace(slow_mode, id="m-1"))
     with monkeypatch.context() as patch:
         patch.setattr(Backbone, "fingerprint", "other")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.continual.tasks import Task, make_task
-from msgode.daemon.store import deserialise, serialise
+from msgode.daemon.packing import deserialise, serialise
 from msgode.model.mode import Mode
 
 

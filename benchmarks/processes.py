@@ -169,8 +169,10 @@ class Daemon:
         return float(samples.get(name, "nan"))
 
     def wait_for(self, condition: Callable[[], object], seconds: float, what: str, pause: float = 0.1) -> None:
-        wait_for(lambda: condition() or self.process.poll() is not None, seconds, what, pause)
-        if not condition():
+        outcome = wait_for(
+            lambda: bool(condition()) or (self.process.poll() is not None and "ended"), seconds, what, pause
+        )
+        if outcome == "ended" and not condition():
             raise RuntimeError(f"the daemon ended before {what}")
 
 

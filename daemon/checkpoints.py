@@ -18,7 +18,8 @@ from msgode.streams.transport import MAX_BACKLOG_BYTES, Sink
 BYTES_PER_SECOND, LEAST_SECONDS, MOST_SECONDS = 1 << 20, 1.0, 60.0
 # So many changed streams start one at once. Most of them will have been refused, and are then forgotten.
 MOST_CHANGED = 50_000
-SLICE = 32
+# States are taken for this long in one turn of the loop, or for this share of a slow turn.
+SLICE_SECONDS, SLICE_SHARE = 0.005, 0.2
 
 
 class Checkpoints:
@@ -41,16 +42,17 @@ class Checkpoints:
     def note(self, streams: Iterable[str]) -> None:
         self._changed.update(streams)
 
-    def advance(self, more: int = 0) -> None:
-        """Do a little. A loop that is slow because it handles many records asks for `more`."""
+    def advance(self, worked: float = 0) -> None:
+        """Do a little, in a turn that has `worked` for so many seconds."""
         if self._position is None and (monotonic() >= self._due or len(self._changed) > MOST_CHANGED):
             self._begin()
         if self._position is None:
             return
         changelog = self._source.changelog
-        for _ in range(min(SLICE + more, len(self._untaken))):
-            if self._held_bytes + (changelog.backlog if changelog else 0) < MAX_BACKLOG_BYTES:
-                self._take(self._untaken.pop())
+        until = monotonic() + max(SLICE_SECONDS, SLICE_SHARE * worked)
+        room = MAX_BACKLOG_BYTES - (changelog.backlog if changelog else 0)
+        while self._untaken and self._held_bytes < room and monotonic() < until:
+            self._take(self._untaken.pop())
         acknowledged = self._sink.acknowledged()
         while self._held and self._held[0][0] <= acknowledged and self._source.member.leased:
             _, writings, size = self._held.popleft()
@@ -67,7 +69,7 @@ class Checkpoints:
         deadline = monotonic() + seconds
         self._begin()
         while self._position is not None and monotonic() < deadline:
-            self.advance(10 * SLICE)
+            self.advance(0.1)
             sleep(0.002)
         return self._position is None
 

@@ -52,12 +52,13 @@ class Engine:
         self.pool = pool
         self.shortlist: Shortlist | None = None
         self._settings = settings
-        recruiter = self._recruiter = Recruiter(settings.training.min_frames)
+        self._recruiter = Recruiter(settings.training.min_frames)
         limit = min(settings.streams.limit, MAX_STREAMS)
-        self.residents = Residents(settings.window, limit, settings.streams.idle, recruiter.shelve, recruiter.forget)
+        self.residents = Residents(settings.window, limit, settings.streams.idle, self._recruiter.shelve)
         self.streams = self.residents.active
         self._waiting: dict[str, Stream] = {}
-        self._leads: dict[int, Stream] = {}
+        self._leads: dict[int, tuple[Stream, Moment]] = {}
+        """By job, the stream that its events name, and when that stream's part in it began."""
         self._unexamined, self._examined_at, self._swept_at = 0, 0.0, 0.0
         self._wants_shortlist = len(pool) >= LARGE_POOL
 
@@ -117,16 +118,16 @@ class Engine:
 
     def settle(self, job: Job, outcome: Outcome) -> Result:
         """Act on what came of a job."""
-        result, lead = Result(), self._leads.pop(job.number, None)
+        result, (lead, start) = Result(), self._leads.pop(job.number, (None, Moment(None, 0)))
         outcome = outcome.rebased(self.pool)
         members = self._recruiter.settle(job, outcome.verdict)
         self.shortlist = outcome.shortlist or self.shortlist
         if lead and outcome.verdict:
             waiting = [self.streams[episode.stream] for episode in members if episode.open and not job.mode]
-            self._heed(outcome.verdict, lead, members[0].start, waiting, result)
+            self._heed(outcome.verdict, lead, start, waiting, result)
         if lead and outcome.merger and (keeper := outcome.merger.learned):
             reason, errors = outcome.merger.reason, outcome.merger.errors
-            lead.announce(EventKind.MERGED, keeper.id, reason, errors, members[0].start, keeper.absorbed[-1])
+            lead.announce(EventKind.MERGED, keeper.id, reason, errors, start, keeper.absorbed[-1])
             self._admit(keeper, result)
         _collect([*self.streams.values(), *filter(None, [lead])], result)
         return result
@@ -211,12 +212,16 @@ class Engine:
         running = [stream.episode for stream in self.streams.values() if stream.episode]
         while recruited := self._recruiter.recruit(running, self.pool):
             job, members = recruited
-            lead = self._leads[job.number] = self.streams[members[0].stream]
+            result.jobs.append(job)
+            # An episode outlives its stream's eviction, or its move to another replica.
+            present = [own for own in members if own.stream in self.streams and self.streams[own.stream].ticked]
+            if not present:
+                continue
+            lead, start = self._leads[job.number] = self.streams[present[0].stream], present[0].start
             if not job.mode:
                 reason = f"no known mode explains {sum(map(len, job.runs))} frames"
-                lead.announce(EventKind.LEARNING, None, reason, {}, members[0].start)
+                lead.announce(EventKind.LEARNING, None, reason, {}, start)
                 _collect([lead], result)
-            result.jobs.append(job)
 
 
 def _collect(streams: Iterable[Stream], result: Result) -> None:

@@ -64,7 +64,7 @@ class Metrics:
         self._accepted = 0
         self._shown: set[str] = set()
         self._totals: dict[Counter, float] = {}
-        self._scorecard = Scorecard()
+        self.scorecard = Scorecard()
         self.count_errors()
 
     def count(self, records: Sequence[Record], result: Result) -> None:
@@ -85,11 +85,11 @@ class Metrics:
         self._skipped.inc(result.skipped)
         self._raise_to(self._observations, self._accepted)
         for stream, tick, score in result.ticks:
-            self._scorecard.add(stream, tick, score)
+            self.scorecard.add(stream, tick, score)
 
     def count_errors(self) -> None:
         """Export what has been scored so far."""
-        for mode, totals in zip(("none", "known"), self._scorecard.totals.tolist(), strict=True):
+        for mode, totals in zip(("none", "known"), self.scorecard.totals.tolist(), strict=True):
             self._raise_to(self._scored.labels(mode), totals[SCORED])
             self._raise_to(self._covered.labels(mode), totals[COVERED])
             for row, forecaster in enumerate(FORECASTERS):

@@ -52,9 +52,6 @@ class Recruiter:
             self._shelf.append(episode)
             self._keep_shelved(lambda shelved: shelved.held > 0)
 
-    def forget(self, stream: str) -> None:
-        self._keep_shelved(lambda episode: episode.stream != stream)
-
     def recruit(self, running: Sequence[Episode], pool: Pool) -> tuple[Job, list[Episode]] | None:
         """A job, and the episodes that it is for, the longest first. Refinements wait until nothing else does."""
         if self.pending >= MAX_JOBS:

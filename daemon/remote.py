@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import msgspec
@@ -34,7 +35,7 @@ class RemoteTrainer:
     def __init__(self, settings: Settings) -> None:
         self._topic, answers = orders.prepare(settings.kafka)
         self._recipe, self._outbox = recipe_of(settings), Outbox(settings.kafka)
-        self._channel = Channel(settings.kafka, answers.name, from_end=True)
+        self._channel = Channel(settings.kafka, answers.name, partial(orders.prepare, settings.kafka), from_end=True)
         self._pending: dict[str, _Pending] = {}
         self._lanes = count(secrets.randbelow(1000))
         self._listening = False

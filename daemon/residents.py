@@ -20,19 +20,12 @@ PAUSES = 3
 
 
 class Residents:
-    def __init__(
-        self,
-        window: WindowSettings,
-        limit: int,
-        idle: float,
-        shelve: Callable[[Episode], None],
-        forget: Callable[[str], None],
-    ) -> None:
+    def __init__(self, window: WindowSettings, limit: int, idle: float, shelve: Callable[[Episode], None]) -> None:
         self.limit = limit
         self.active: OrderedDict[str, Stream] = OrderedDict()
         """The longest silent first."""
         self.evicted = 0
-        self._window, self._idle, self._shelve, self._forget = window, idle, shelve, forget
+        self._window, self._idle, self._shelve = window, idle, shelve
         self._dormant: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
         """Each one's state, and when it was last heard or taken over."""
         self._bytes = 0
@@ -86,7 +79,6 @@ class Residents:
     def _evict(self, stream: Stream) -> None:
         state = self.save(stream.name) or b""
         self.drop(stream.name)
-        self._forget(stream.name)
         self._rest(stream.name, state, stream.heard)
         self.evicted += 1
 

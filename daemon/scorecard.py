@@ -1,6 +1,7 @@
 """Each forecaster's error on the frames that arrive, in the variance of their channels."""
 
 from collections import OrderedDict
+from collections.abc import Collection
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Scorecard:
 
     def __init__(self) -> None:
         self.totals: Floats = np.zeros((2, ROWS))
-        self._streams: OrderedDict[tuple[object, ...], Marks] = OrderedDict()
+        self._streams: OrderedDict[tuple[str, tuple[int, ...]], Marks] = OrderedDict()
 
     def add(self, stream: str, tick: Tick, score: Score | None) -> None:
         key = stream, tick.frames.values.shape[1:]
@@ -50,6 +51,11 @@ class Scorecard:
             self._streams.popitem(last=False)
         marks.add(tick, score)
         marks.settle(self.totals)
+
+    def retain(self, streams: Collection[str]) -> None:
+        """Forget the others, once they are many."""
+        if len(self._streams) > 2 * len(streams):
+            self._streams = OrderedDict((key, marks) for key, marks in self._streams.items() if key[0] in streams)
 
 
 @kernel

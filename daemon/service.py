@@ -64,10 +64,11 @@ class Service:
             log.warning("Kafka did not answer in time (%d outputs wait), so the newest input was not committed", lost)
 
     def _turn(self, source: Source, sink: Sink) -> None:
-        paused = sink.backlog > MAX_BACKLOG_BYTES or not self.steward.loaded
+        overdue = bool(self._relay and self._relay.checkpoints.overdue)
+        paused = overdue or sink.backlog > MAX_BACKLOG_BYTES or not self.steward.loaded
         records = source.poll(0.05, paused=paused)
         now, lag = monotonic(), self._settings.streams.max_lag
-        self.status.turn(ready=source.ready and not paused and not (self._relay and self._relay.checkpoints.overdue))
+        self.status.turn(ready=source.ready and not paused)
         if self._relay:
             self._publish(sink, self._relay.take_over(now))
         stale, behind = 1000 * (time() - lag) if lag else 0, paused or source.behind
@@ -79,13 +80,14 @@ class Service:
             self._settle(sink, self.steward.pool, job, outcome)
         self._follow(sink, self.steward.pool)
         if self._relay:
-            self._relay.checkpoints.advance(len(records) // 8)
+            self._relay.checkpoints.advance(monotonic() - now)
 
         if now >= self._count_at:
             self._count_at = now + COUNT_SECONDS
             sink.acknowledged()
             self.metrics.total(outputs_dropped=sink.dropped, streams_evicted=self._engine.residents.evicted)
             self.metrics.count_errors()
+            self.metrics.scorecard.retain(self._engine.streams)
 
     def _settle(self, sink: Sink, before: Pool, job: Job, outcome: Outcome) -> None:
         self._follow(sink, before)

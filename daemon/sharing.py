@@ -1,6 +1,7 @@
 """Keeps a replica's store and the compacted modes topic alike. Whichever has a file gives it to the other."""
 
 from contextlib import closing, suppress
+from functools import partial
 
 from msgode.daemon.live_store import LiveStore
 from msgode.daemon.store import rank
@@ -14,8 +15,11 @@ from msgode.streams.topics import Topic
 
 
 def share(cluster: Cluster, store: LiveStore) -> "Sharing | None":
-    topic = topics.prepare_compacted(cluster, cluster.topics.modes, 1, "replicas do not share their modes")
-    return Sharing(cluster, topic, store) if topic else None
+    return Sharing(cluster, topic, store) if (topic := _prepare(cluster)) else None
+
+
+def _prepare(cluster: Cluster) -> Topic | None:
+    return topics.prepare_compacted(cluster, cluster.topics.modes, 1, "replicas do not share their modes")
 
 
 class Sharing:
@@ -23,7 +27,9 @@ class Sharing:
         self.outbox = Outbox(cluster)
         self.loaded = False
         """Whether the topic has been read to its end once."""
-        self._channel = Channel(cluster, topic.name)
+        self.order: dict[str, int] = {}
+        """Each mode's place, by where the topic first has it."""
+        self._channel = Channel(cluster, topic.name, partial(_prepare, cluster))
         self._topic, self._store, self._limit = topic.name, store, self.outbox.limit(topic)
         self._current = False
         self._parts: dict[str, int] = {}
@@ -44,6 +50,7 @@ class Sharing:
                 self._parts.pop(news.name, None)
             else:
                 files[news.name] = news.data
+                self.order.setdefault(news.name.partition(".")[0], len(self.order))
         for name in sorted(files, key=rank, reverse=True):
             refused = self._store.refused
             self._store.accept(name, files[name])

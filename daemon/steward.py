@@ -71,7 +71,7 @@ class Steward:
             if held and (self._stale or self.store.changed()) and (not self.sharing or self.sharing.loaded):
                 self._revise()
             if held and self._report:
-                ended, self._report = self._conclude(self._report, now), None
+                ended, self._report = self._conclude(self._report), None
         if self.store.unsaved and now >= self._save_at:
             self._save_at = now + SAVE_RETRY_SECONDS
             self.store.retry()
@@ -79,7 +79,8 @@ class Steward:
             self.sharing.publish()
             # A mode is announced only once it would outlive this replica's disk.
             self.sharing.outbox.flush(PUBLISH_SECONDS if ended else 0)
-            self._queue(self._twins.jobs(self.pool, now))
+        if self.sharing and not self._stale:
+            self._queue(self._twins.jobs(self.pool, self.sharing.order))
         self._metrics.unsaved.set(len(self.store.unsaved))
         self._metrics.total(modes_refused=self.store.refused, trainer_failures=self.trainer.failures)
         return ended
@@ -95,16 +96,18 @@ class Steward:
             log.info("a command or another replica changed the modes; there are now %d", len(pool))
             self._adopt(pool)
 
-    def _conclude(self, report: Report, now: float) -> tuple[Pool, Job, Outcome] | None:
+    def _conclude(self, report: Report) -> tuple[Pool, Job, Outcome] | None:
         job, before, outcome = report.job, self.pool, report.outcome.rebased(self.pool)
         self.shortlist = outcome.shortlist or self.shortlist
         for verdict in outcome.verdict, outcome.merger:
             if verdict and verdict.learned:
                 self.store.add(verdict.learned)
         if self.sharing and outcome.verdict and outcome.verdict.new and outcome.verdict.learned:
-            self._twins.watch(outcome.verdict.learned, job.runs, {mode.id for mode in report.pool}, now)
+            self._twins.watch(outcome.verdict.learned, job.runs, {mode.id for mode in report.pool})
         if job.rivals and outcome.merger:
             log.info("mode %s proved to be one that another replica learned meanwhile", job.mode)
+        elif job.rivals and report.outcome.merger:
+            self._queue([job])
         current = outcome is report.outcome and set(before) == set(report.pool)
         self._adopt(self.store.load(), report.performance if current else None)
         return None if job.number == OWN else (before, job, outcome)

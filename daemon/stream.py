@@ -96,7 +96,7 @@ class Stream:
 
     def absorb(self, tick: Tick, pool: Pool, room: Room) -> Score | None:
         """Score the new frames, look for drift in them, and keep them for training."""
-        first = not self._nodes
+        first = not self.ticked
         if tick.restarted or tick.frames.nodes != self._nodes:
             self._nodes, self._roster = tick.frames.nodes, pool.roster(window_of(tick), self._roster)
         if tick.frames.nodes != self._roster:
@@ -194,6 +194,10 @@ class Stream:
         start = start or self._start
         evidence = Evidence(reason, {name: e for name, e in errors.items() if math.isfinite(e)}, start.t, start.run)
         self.events.append(event_of(self.name, self.tick, kind, mode, previous or self.mode_id, evidence))
+
+    @property
+    def ticked(self) -> bool:
+        return bool(self._nodes)
 
     @property
     def mode_id(self) -> str | None:

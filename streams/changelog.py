@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import takewhile
 from threading import Event as Flag
 from threading import Thread
@@ -12,9 +12,9 @@ from msgode.streams.cluster import Cluster
 from msgode.streams.ledger import Found, Ledger, Writing
 from msgode.streams.member import Claim
 from msgode.streams.outbox import Outbox
-from msgode.streams.records import UnreachableError
+from msgode.streams.records import InputError, UnreachableError
 from msgode.streams.tail import follow
-from msgode.streams.topics import Topic
+from msgode.streams.topics import COMPACTED, Topic, prepare
 
 log = logging.getLogger(__name__)
 
@@ -59,5 +59,8 @@ class Changelog(Outbox):
             except UnreachableError as error:
                 log.warning("%s; the input waits for it", error)
                 stop.wait(2)
+                # It may have been deleted.
+                with suppress(InputError):
+                    prepare(self._cluster, [self._topic], configs=COMPACTED)
             except Exception as error:
                 found.set_exception(error)

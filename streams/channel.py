@@ -1,9 +1,10 @@
 """A topic on which every replica hears every parcel. A thread reads it, so the loop never waits."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from enum import Enum, auto
+from itertools import count, takewhile
 from queue import Empty, Full, Queue
 from threading import Event as Flag
 from threading import Thread
@@ -26,7 +27,9 @@ News = Parcel | Mark | DamagedError
 
 
 class Channel:
-    def __init__(self, cluster: Cluster, topic: str, *, from_end: bool = False) -> None:
+    def __init__(self, cluster: Cluster, topic: str, mend: Callable[[], object], *, from_end: bool = False) -> None:
+        """`mend` is called before each new try, since the topic may have been deleted."""
+        self._mend = mend
         self._news: Queue[News | Exception] = Queue(64)
         self._stop = Flag()
         Thread(target=self._listen, args=(cluster, topic, from_end), name=topic, daemon=True).start()
@@ -44,10 +47,12 @@ class Channel:
         self._stop.set()
 
     def _listen(self, cluster: Cluster, topic: str, from_end: bool) -> None:
-        while not self._stop.is_set():
+        for tries in takewhile(lambda _: not self._stop.is_set(), count()):
             self._tell(Mark.START)
             joiner = Joiner()
             try:
+                if tries:
+                    self._mend()
                 with closing(follow(cluster, topic, self._stop, from_end=from_end)) as records:
                     for record in records:
                         self._tell(_opened(joiner, record.key, record.value) if record else Mark.CAUGHT_UP)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from msgode.streams.cluster import Cluster
 from msgode.streams.records import InputError, UnreachableError
 
+WAIT_MS = 3000
 _ASSIGNORS = {
     assignor.name: assignor
     for assignor in (
@@ -102,6 +103,11 @@ def check_login(client: Any) -> None:
 def topic_id(consumer: Any, topic: str) -> str:
     """It changes when the topic is deleted and made again. It is empty while unknown."""
     return str(consumer._cluster.topic_id(topic) or "")
+
+
+def bound(consumer: Any, partition: Any, *, end: bool) -> int:
+    """Its first offset or its end. Asked for several at once, the client raises KeyError if one has no leader yet."""
+    return int((consumer.end_offsets if end else consumer.beginning_offsets)([partition], WAIT_MS)[partition])
 
 
 def leave(consumer: Any) -> None:

@@ -16,7 +16,7 @@ from kafka import AsyncConsumerRebalanceListener, KafkaConsumer, OffsetAndMetada
 from kafka.structs import MemberState
 from msgspec.structs import replace
 
-from msgode.streams.clients import check_login, connect, leave, topic_id
+from msgode.streams.clients import WAIT_MS, bound, check_login, connect, leave, topic_id
 from msgode.streams.cluster import Cluster
 from msgode.streams.records import InputError, Origin, Reason, Rejection
 from msgode.streams.transport import BATCH
@@ -24,7 +24,6 @@ from msgode.streams.transport import BATCH
 log = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 10.0
-_WAIT_MS = 3000
 
 
 def _token() -> str:
@@ -169,7 +168,7 @@ class Member(AsyncConsumerRebalanceListener):  # type: ignore[misc]
         self._leaving = True
         if self.ready and (moved := self._moved()):
             try:
-                self.consumer.commit({claim.partition: offset for claim, offset in moved.items()}, _WAIT_MS)
+                self.consumer.commit({claim.partition: offset for claim, offset in moved.items()}, WAIT_MS)
             except (errors.KafkaError, InputError) as error:
                 log.warning("offsets were not committed, so some input will be read again: %s", error)
         leave(self.consumer)
@@ -182,7 +181,7 @@ class Member(AsyncConsumerRebalanceListener):  # type: ignore[misc]
                 self.before_revoke()
                 self._committing = False
                 if future := self.commit():
-                    await self.consumer._manager.wait_for(future, _WAIT_MS)
+                    await self.consumer._manager.wait_for(future, WAIT_MS)
         self._unsettled = True
 
     async def on_partitions_lost(self, lost: object) -> None:
@@ -222,7 +221,7 @@ class Member(AsyncConsumerRebalanceListener):  # type: ignore[misc]
         self.rebalances += 1
 
     def _claim(self, partition: TopicPartition) -> Claim:
-        stored = self.consumer.committed(partition, metadata=True, timeout_ms=_WAIT_MS)
+        stored = self.consumer.committed(partition, metadata=True, timeout_ms=WAIT_MS)
         old, identity = self.claims.get(partition), topic_id(self.consumer, partition.topic)
         if (
             old
@@ -239,8 +238,7 @@ class Member(AsyncConsumerRebalanceListener):  # type: ignore[misc]
                 return Claim(partition, identity, stored.offset, stored)
         if remade := bool(stored or (old and old.topic_id != identity)):
             log.warning("topic %s was made anew, so its streams start afresh", partition.topic)
-        find = self.consumer.end_offsets if self._from_end and not remade else self.consumer.beginning_offsets
-        return Claim(partition, identity, find([partition], _WAIT_MS)[partition], stored)
+        return Claim(partition, identity, bound(self.consumer, partition, end=self._from_end and not remade), stored)
 
     def _start_over(self, starts: dict[TopicPartition, int | None]) -> list[tuple[Claim, list[Any] | Rejection]]:
         """The records at our positions are gone. Each partition goes on from its start, or else its oldest record."""
@@ -248,7 +246,7 @@ class Member(AsyncConsumerRebalanceListener):  # type: ignore[misc]
         with suppress(errors.RetriableError):
             for partition, start in starts.items():
                 old = self.claims[partition]
-                start = self.consumer.beginning_offsets([partition], _WAIT_MS)[partition] if start is None else start
+                start = bound(self.consumer, partition, end=False) if start is None else start
                 claim = self.claims[partition] = Claim(partition, old.topic_id, start, old.stored)
                 self.consumer.seek(partition, start)
                 if start > old.read:

@@ -11,17 +11,17 @@ from typing import Any
 
 from kafka import KafkaProducer, errors
 from kafka.future import Future
+from msgspec.structs import replace
 
 from msgode.streams.clients import check_login, connect
 from msgode.streams.cluster import Cluster
-from msgode.streams.records import InputError
+from msgode.streams.records import InputError, UnreachableError
 from msgode.streams.topics import OVERHEAD, Topic
 
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 10.0
-# Sending the same record again can never cure these.
-_HOPELESS = errors.MessageSizeTooLargeError, errors.RecordListTooLargeError, errors.InvalidRecordError
+_TOO_LARGE = errors.MessageSizeTooLargeError, errors.RecordListTooLargeError
 
 
 @dataclass(slots=True)
@@ -38,9 +38,20 @@ class _Delivery:
         return len(self.value or b"") + 512
 
 
+def _producer(cluster: Cluster) -> Any:
+    return connect(cluster, KafkaProducer, acks="all", linger_ms=5, batch_size=900_000, max_block_ms=1000)
+
+
+def _close(producer: Any) -> None:
+    with suppress(errors.KafkaError):
+        producer.close(timeout=0.5)
+    # A close that timed out would be tried again at exit, and print a traceback.
+    producer._closed = True
+
+
 class Outbox:
     def __init__(self, cluster: Cluster) -> None:
-        self._producer = connect(cluster, KafkaProducer, acks="all", linger_ms=5, batch_size=900_000, max_block_ms=1000)
+        self._cluster, self._producer = cluster, _producer(cluster)
         self._open: deque[_Delivery] = deque()
         self._retry_at = 0.0
         self._logged: dict[str, float] = {}
@@ -64,9 +75,13 @@ class Outbox:
         while self._open:
             first = self._open[0]
             failure = first.future.exception if first.future and first.future.failed() else None
+            if failure and (sequences := self._producer._transaction_manager) and sequences.has_fatal_error():
+                self._replace()
+                break
             if isinstance(failure, errors.AuthorizationError):
                 raise InputError(f"cannot write to Kafka topic {first.topic}: {failure}")
-            if isinstance(failure, _HOPELESS):
+            # A compacted topic refuses a record with no key. Other invalid ones, as for their time, may pass later.
+            if isinstance(failure, _TOO_LARGE) or (first.key is None and "without key" in str(failure)):
                 self._complain("dropped a record that topic %s can never take: %s", first.topic, failure)
                 self.dropped += 1
             elif not (first.future and first.future.succeeded()):
@@ -85,11 +100,23 @@ class Outbox:
         return not self._open
 
     def close(self) -> None:
-        with suppress(errors.KafkaError):
-            self._producer.close(timeout=0.5)
-        # A close that timed out would be tried again at exit, and print a traceback.
-        self._producer._closed = True
+        _close(self._producer)
         self._retry_at = math.inf
+
+    def _replace(self) -> None:
+        """After one refusal, an idempotent producer fails every record with that same error. A plain one does not."""
+        if monotonic() < self._retry_at:
+            return
+        plain = self._cluster.client | {"enable_idempotence": False, "max_in_flight_requests_per_connection": 1}
+        try:
+            old, self._producer = self._producer, _producer(replace(self._cluster, client=plain))
+        except UnreachableError:
+            self._retry_at = monotonic() + 5
+            return
+        _close(old)
+        for delivery in self._open:
+            if not (delivery.future and delivery.future.succeeded()):
+                self._start(delivery)
 
     def _retry(self) -> None:
         for delivery in self._open:

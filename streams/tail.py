@@ -9,7 +9,7 @@ from typing import Any
 
 from kafka import TopicPartition, errors
 
-from msgode.streams.clients import bystander, leave, topic_id
+from msgode.streams.clients import bound, bystander, leave, topic_id
 from msgode.streams.cluster import Cluster
 from msgode.streams.member import step_over
 from msgode.streams.records import InputError, UnreachableError
@@ -37,13 +37,13 @@ def follow(
     try:
         # Asking for a topic's partitions outright can block for ever.
         consumer.assign([first := TopicPartition(topic, 0)])
-        consumer.end_offsets([first], 5000)
+        bound(consumer, first, end=True)
         count, identity = len(consumer.partitions_for_topic(topic)), topic_id(consumer, topic)
         partitions = [TopicPartition(topic, number) for number in {lane % count for lane in lanes or range(count)}]
         consumer.assign(partitions)
-        ends = consumer.end_offsets(partitions, 5000)
-        for partition, start in (ends if from_end else consumer.beginning_offsets(partitions, 5000)).items():
-            consumer.seek(partition, start)
+        ends = {partition: bound(consumer, partition, end=True) for partition in partitions}
+        for partition, end in ends.items():
+            consumer.seek(partition, end if from_end else bound(consumer, partition, end=False))
 
         left, deadline = None, 0.0
         while not stop.is_set() and topic_id(consumer, topic) in (identity, ""):

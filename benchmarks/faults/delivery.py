@@ -22,8 +22,9 @@ SAME_SEAT = "kafka.client.group_instance_id=seat"
 
 
 @contextmanager
-def denied(broker: Broker, topic: str, operation: ACLOperation) -> Iterator[None]:
-    pattern = ResourcePattern(ResourceType.TOPIC, topic)
+def denied(broker: Broker, topic: str | None, operation: ACLOperation) -> Iterator[None]:
+    """On the topic, or with None on the cluster."""
+    pattern = ResourcePattern(*((ResourceType.TOPIC, topic) if topic else (ResourceType.CLUSTER, "kafka-cluster")))
     rules = [
         ("User:*", "*", ACLOperation.ALL, ACLPermissionType.ALLOW),
         ("User:*", "*", operation, ACLPermissionType.DENY),

@@ -16,7 +16,9 @@ from benchmarks.faults.rig import BRIEF_SESSION, FROZEN, Rig, expect
 SETTLE_SECONDS = 30
 
 
-def one_three_one(broker: Broker, folder: Path, seed: int, assignor: str = "range", streams: int = 60) -> Figures:
+def one_three_one(
+    broker: Broker, folder: Path, seed: int, assignor: str = "range", streams: int = 60, limit: float = SETTLE_SECONDS
+) -> Figures:
     """Under load. The times run from a process's start or its SIGTERM, to when all are ready and nothing is behind."""
     settings = FROZEN, f"kafka.client.partition_assignment_strategy={assignor}"
     with Rig(broker, folder, seed, streams, partitions=6) as rig:
@@ -37,7 +39,7 @@ def one_three_one(broker: Broker, folder: Path, seed: int, assignor: str = "rang
         rig.balanced(others[1])
         rig.caught_up()
         back = monotonic() - begun
-        expect(max(out, back) < SETTLE_SECONDS, f"settling took {out:.0f} and {back:.0f} s")
+        expect(max(out, back) < limit, f"settling took {out:.0f} and {back:.0f} s")
         return {"seconds, 1 to 3": round(out, 1), "seconds, 3 to 1": round(back, 1)} | rig.verify(settled_from=130)
 
 

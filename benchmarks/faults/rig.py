@@ -13,6 +13,7 @@ from uuid import uuid4
 import psutil
 from kafka import KafkaConsumer, TopicPartition
 from kafka.admin import ConfigResource
+from kafka.errors import RetriableError
 
 import msgode
 from benchmarks.faults import checker
@@ -124,13 +125,16 @@ class Rig:
         return monotonic() - begun
 
     def committed(self) -> dict[int, int]:
-        with self.broker.admin() as admin:
-            offsets = admin.list_group_offsets(self.group)[self.group]
+        def ask() -> object:
+            with self.broker.admin() as admin, suppress(RetriableError):
+                return admin.list_group_offsets(self.group)
+
+        offsets = wait_for(ask, 30, "the group's coordinator")[self.group]
         return {partition.partition: own.offset for partition, own in offsets.items()}
 
     def ends(self) -> dict[int, int]:
         inputs = [TopicPartition(self.topic("observations"), number) for number in range(self.partitions)]
-        return {partition.partition: end for partition, end in self._reader.end_offsets(inputs).items()}
+        return {partition.partition: self._reader.end_offsets([partition])[partition] for partition in inputs}
 
     def caught_up(self, seconds: float = PROGRESS_SECONDS) -> float:
         """Wait until all that has been sent so far is committed. Returns the seconds."""

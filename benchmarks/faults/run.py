@@ -65,7 +65,7 @@ def main() -> int:
             with one_thread(), broker() as own:
                 verdict = f"passed {json.dumps(CASES[name](own, folder, arguments.seed))}"
         except Exception as error:
-            traceback.print_exc(4)
-            verdict, failed = f"FAILED: {error}", failed + 1
+            traceback.print_exc(-3)
+            verdict, failed = f"FAILED: {str(error)[:600]}", failed + 1
         print(f"{name} ({monotonic() - begun:.0f} s) {verdict}", flush=True)
     return int(failed > 0)

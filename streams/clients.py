@@ -1,6 +1,9 @@
 """kafka-python clients that say why they cannot connect, and leave nothing behind when they fail."""
 
+import traceback
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from kafka import KafkaConsumer, errors
@@ -43,6 +46,7 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
 
     failure: BaseException | None = None
     refusal: str | None = None
+    _hang_ups = 0
 
     def get_connection(self, node_id: object, **options: Any) -> Any:
         if self.refusal and not self.bootstrapped:
@@ -50,7 +54,28 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         known, connection = self._conns.get(node_id), super().get_connection(node_id, **options)
         if connection is not known:
             connection.init_future.add_errback(self._note)
+            connection._sasl_authenticate = partial(self._log_in, connection._sasl_authenticate)
         return connection
+
+    async def _log_in(self, authenticate: Callable[..., Awaitable[None]], deadline: float) -> None:
+        """A broker hangs up after a wrong password, and the client often drops its last words."""
+        try:
+            await authenticate(deadline)
+            self._hang_ups = 0
+        except errors.KafkaConnectionError:
+            self._hang_ups += 1
+            if self._hang_ups >= 3:
+                self._note(errors.SaslAuthenticationFailedError("it hung up on three logins in a row"))
+            raise
+
+    async def _build_transport(self, node: object, **options: Any) -> Any:
+        """The library leaves a socket that failed to the garbage collector, which an idle process never runs."""
+        try:
+            return await super()._build_transport(node, **options)
+        except errors.KafkaError as error:
+            for own in error, error.__context__:
+                traceback.clear_frames(own.__traceback__ if own else None)
+            raise
 
     def _note(self, error: BaseException) -> None:
         self.failure = error

@@ -4,7 +4,6 @@ import logging
 import math
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic, sleep
 from typing import Any
@@ -43,10 +42,11 @@ def _producer(cluster: Cluster) -> Any:
 
 
 def _close(producer: Any) -> None:
-    with suppress(errors.KafkaError):
-        producer.close(timeout=0.5)
-    # A close that timed out would be tried again at exit, and print a traceback.
+    """Its own `close` would send more, and after a timeout leave its thread running and try again at exit."""
     producer._closed = True
+    producer._unregister_cleanup()
+    producer._sender.force_close()
+    producer._sender.join(0.5)
 
 
 class Outbox:

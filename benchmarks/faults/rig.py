@@ -102,7 +102,7 @@ class Rig:
         topics = [f"kafka.topics.{kind}={self.topic(kind)}" for kind in ("observations", "modes", *_OUTPUTS)]
         settings = *on_kafka(self.broker.address), *topics, f"kafka.group_id='{self.group}'", f"state_dir={state}"
         program = [sys.executable, "-m", "benchmarks.faults.saboteur"] if sabotage else None
-        environment = {"SABOTAGE": sabotage, "PYTHONPATH": str(ROOT)}
+        environment = {"SABOTAGE": sabotage, "PYTHONPATH": f"{ROOT}:{ROOT}/src"}
         daemon = Daemon(self.folder, *settings, *WINDOW, *overrides, program=program, environment=environment)
         self.replicas.append(daemon)
         return daemon

@@ -45,6 +45,10 @@ class Result:
     """Streams whose saved state is out of date."""
     skipped: int = 0
     """Stale forecasts."""
+    arrivals: list[int | None] = field(default_factory=list)
+    """The Kafka timestamp of each forecast's last record."""
+    margins: list[float] = field(default_factory=list)
+    """By how much each trial's best choice led."""
 
 
 class Engine:
@@ -184,7 +188,9 @@ class Engine:
             fresh = [stream for stream in due if (stream.tick.arrived or stale) >= stale]
             result.skipped, due = result.skipped + len(due) - len(fresh), fresh
 
-        select([stream for stream in due if self.pool and stream.decision.wants_trial()], self.pool, self.shortlist)
+        asking = [stream for stream in due if self.pool and stream.decision.wants_trial()]
+        result.margins += select(asking, self.pool, self.shortlist)
+        result.arrivals += [stream.tick.arrived for stream in due]
         _collect([stream for stream, _ in ticks], result)
 
         served = {stream: mode for stream in due if (mode := stream.mode)}

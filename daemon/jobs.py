@@ -1,6 +1,8 @@
 """The slow work that the engine hands out. The trainer process does it for the daemon, and a replay does it itself."""
 
+import math
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 from msgode.model.challenge import challenge
 from msgode.model.dataset import TooLittleDataError
@@ -15,6 +17,7 @@ from msgode.model.window import Window
 
 OWN = -1
 """The number of a job that no engine waits for."""
+DIVERGED, DIED = Verdict("its training diverged"), Verdict("the trainer process died twice")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,25 @@ class Job:
     """What that mode was trained on before."""
     rivals: tuple[str, ...] = ()
     """With these, `mode` is not refined. It was learned from the runs without knowing them, and may be a twin."""
+
+
+class Ending(StrEnum):
+    CREATED = "created"
+    REFINED = "refined"
+    RECOGNISED = "recognised"
+    """A known mode serves the data as it is."""
+    DISCARDED = "discarded"
+    FAILED = "failed"
+    """Training diverged, or its process died twice."""
+
+    @staticmethod
+    def of(verdict: Verdict) -> "Ending":
+        if verdict.known:
+            return Ending.RECOGNISED
+        if verdict.learned:
+            return Ending.CREATED if verdict.new else Ending.REFINED
+        finite = all(map(math.isfinite, verdict.errors.values()))
+        return Ending.DISCARDED if finite and verdict not in (DIVERGED, DIED) else Ending.FAILED
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +122,7 @@ def _twin(job: Job, pool: Pool, recipe: Recipe) -> Verdict | None:
 
 
 def _sound(verdict: Verdict) -> Verdict:
-    return verdict if not verdict.learned or sound(verdict.learned) else Verdict("its training diverged")
+    return verdict if not verdict.learned or sound(verdict.learned) else DIVERGED
 
 
 def _numbered(verdict: Verdict | None, pool: Pool) -> Verdict | None:

@@ -35,10 +35,11 @@ def run(settings: Settings, stop: Flag) -> None:
     with suppress(_StoppedError), one_thread(), ExitStack() as stack:
         stack.enter_context(occupied(settings.state_dir, writable=settings.training.enabled))
         service = Service(settings)
-        server = web.serve(settings.http, service.status, service.metrics.registry)
+        server = web.serve(settings.http, service.status, service.metrics.registry, service.board)
         stack.callback(server.server_close)
         stack.callback(server.shutdown)
-        log.info("metrics at http://%s:%d/metrics", settings.http.host, server.server_port)
+        host = f"[{settings.http.host}]" if ":" in settings.http.host else settings.http.host
+        log.info("status page at %s/ and metrics at %s/metrics", *[f"http://{host}:{server.server_port}"] * 2)
         service.load()
         stack.callback(service.steward.close)
         # A full collection would pause the loop for a fifth of a second, to walk through the libraries.

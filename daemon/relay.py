@@ -26,11 +26,15 @@ class Relay:
 
     def take_over(self, now: float) -> Result:
         """Call it after each poll, before the engine gets that poll's records."""
-        handover, member = self._source.handover(), self._source.member
+        handover = self._source.handover()
         if handover.lost or handover.found:
             log.info("gave up %d streams and took over %d", len(handover.lost), len(handover.found))
             self._engine.take_over(handover.lost, handover.found, now)
             self._metrics.restored.inc(len(handover.found))
-        self._metrics.partitions.set(len(member.claims))
-        self._metrics.total(rebalances=member.rebalances, input_expired=member.expired)
         return Result(irregular=handover.irregular)
+
+    def count(self) -> None:
+        member = self._source.member
+        self._metrics.partitions.set(len(member.claims))
+        self._metrics.lag.set(member.lag)
+        self._metrics.total(rebalances=member.rebalances, input_expired=member.expired)

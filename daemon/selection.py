@@ -1,6 +1,7 @@
 """Runs the trials that streams ask for, and turns each into a cost per mode."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -42,11 +43,23 @@ class Field:
         return tuple(mode for mode in modes if self._least[mode.id] < ENTER)
 
 
-def select(streams: Sequence[Stream], pool: Pool, shortlist: Shortlist | None) -> None:
+def select(streams: Sequence[Stream], pool: Pool, shortlist: Shortlist | None) -> list[float]:
+    """Returns each trial's margin: how much less the best choice cost than the next. No mode is a choice too."""
+    margins = []
+    for stream, (trial, own) in zip(streams, _tried(streams, pool, shortlist), strict=True):
+        stream.weigh(trial, own, pool)
+        if own:
+            best, second = sorted([*own.values(), LEAVE])[:2]
+            margins += [second - best] * math.isfinite(second - best)
+    return margins
+
+
+def _tried(
+    streams: Sequence[Stream], pool: Pool, shortlist: Shortlist | None
+) -> Iterator[tuple[Trial | None, dict[str, float]]]:
     """A large pool is tried in part first, and whole wherever that leaves anything open."""
     if not shortlist:
-        for stream, trial in zip(streams, pool.trials([stream.trial_window() for stream in streams]), strict=True):
-            stream.weigh(trial, costs(trial), pool)
+        yield from ((trial, costs(trial)) for trial in pool.trials([stream.trial_window() for stream in streams]))
         return
     for stream in streams:
         field = Field(stream.trial_window(), pool, stream.decision.mode)
@@ -55,7 +68,7 @@ def select(streams: Sequence[Stream], pool: Pool, shortlist: Shortlist | None) -
         if stream.decision.wants_all(own := costs(trial)) and len(few) < len(field.modes):
             [trial] = pool.trials([field.window], [field.modes])
             own = costs(trial)
-        stream.weigh(trial, own | field.ruled_out, pool)
+        yield trial, own | field.ruled_out
 
 
 def costs(trial: Trial | None) -> dict[str, float]:

@@ -8,6 +8,7 @@ from time import monotonic, time
 from typing import TYPE_CHECKING
 
 from msgode.daemon import web
+from msgode.daemon.board import Board
 from msgode.daemon.engine import Engine, Result
 from msgode.daemon.jobs import Job, Outcome
 from msgode.daemon.journal import Journal
@@ -32,6 +33,8 @@ class Service:
 
     def __init__(self, settings: Settings) -> None:
         self.status, self.metrics = web.Status(), Metrics()
+        self.board = Board(self.metrics)
+        self.metrics.ready.set_function(lambda: self.status.ready)
         self._settings = settings
         self._journal = Journal()
         self._relay: Relay | None = None
@@ -41,6 +44,7 @@ class Service:
     def load(self) -> None:
         self.steward = Steward(self._settings, self.metrics, self.status)
         self._engine = Engine(self._settings, self.steward.pool)
+        self.board.streams = self._engine.streams
 
     def run(self, source: Source, sink: Sink, stop: Flag, remote: "RemoteTrainer | None" = None) -> None:
         """With `remote`, jobs are trained by other processes."""
@@ -67,12 +71,13 @@ class Service:
         overdue = bool(self._relay and self._relay.checkpoints.overdue)
         paused = overdue or sink.backlog > MAX_BACKLOG_BYTES or not self.steward.loaded
         records = source.poll(0.05, paused=paused)
-        now, lag = monotonic(), self._settings.streams.max_lag
+        now, polled, lag = monotonic(), time(), self._settings.streams.max_lag
         self.status.turn(ready=source.ready and not paused)
         if self._relay:
             self._publish(sink, self._relay.take_over(now))
-        stale, behind = 1000 * (time() - lag) if lag else 0, paused or source.behind
-        self._publish(sink, self._engine.step(records, now, stale, behind=behind), records)
+        stale, behind = 1000 * (polled - lag) if lag else 0, paused or source.behind
+        self._publish(sink, result := self._engine.step(records, now, stale, behind=behind), records)
+        self.metrics.time(result, polled, time())
 
         if ended := self.steward.tend(now):
             self._settle(sink, *ended)
@@ -87,7 +92,10 @@ class Service:
             sink.acknowledged()
             self.metrics.total(outputs_dropped=sink.dropped, streams_evicted=self._engine.residents.evicted)
             self.metrics.count_errors()
-            self.metrics.scorecard.retain(self._engine.streams)
+            self.metrics.backlog.set(sink.backlog)
+            self.board.census.take(self._engine.streams, self._engine.pool, now)
+            if self._relay:
+                self._relay.count()
 
     def _settle(self, sink: Sink, before: Pool, job: Job, outcome: Outcome) -> None:
         self._follow(sink, before)
@@ -100,6 +108,7 @@ class Service:
 
     def _publish(self, sink: Sink, result: Result, records: Sequence[Record] = ()) -> None:
         sink.send(result.outputs)
+        self.board.record(result)
         if self._relay:
             self._relay.checkpoints.note(result.changed)
         for job in result.jobs:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from msgode.daemon.compute import pick_device, recipe_of
-from msgode.daemon.jobs import OWN, Job, Outcome
+from msgode.daemon.jobs import OWN, Ending, Job, Outcome
 from msgode.daemon.listing import describe_modes
 from msgode.daemon.live_store import LiveStore
 from msgode.daemon.metrics import Metrics
@@ -46,6 +46,7 @@ class Steward:
         self._performance = measure(self.pool)
         self._show()
         metrics.limit.set(settings.training.max_modes)
+        metrics.device.rows = {(device,): 1} if trains else {}
         training = f"training on {device}" if trains else "no training here"
         log.info("%d modes loaded from %s; %s", len(self.pool), self.store.folder, training)
 
@@ -81,6 +82,7 @@ class Steward:
             self.sharing.outbox.flush(PUBLISH_SECONDS if ended else 0)
         if self.sharing and not self._stale:
             self._queue(self._twins.jobs(self.pool, self.sharing.order))
+        self._metrics.progress.set(self.trainer.progress)
         self._metrics.unsaved.set(len(self.store.unsaved))
         self._metrics.total(modes_refused=self.store.refused, trainer_failures=self.trainer.failures)
         return ended
@@ -99,6 +101,8 @@ class Steward:
     def _conclude(self, report: Report) -> tuple[Pool, Job, Outcome] | None:
         job, before, outcome = report.job, self.pool, report.outcome.rebased(self.pool)
         self.shortlist = outcome.shortlist or self.shortlist
+        if outcome.verdict:
+            self._metrics.endings.labels(Ending.of(outcome.verdict).value).inc()
         for verdict in outcome.verdict, outcome.merger:
             if verdict and verdict.learned:
                 self.store.add(verdict.learned)
@@ -144,5 +148,5 @@ class Steward:
         return True
 
     def _show(self) -> None:
-        self._metrics.show(self._performance)
+        self._metrics.show(self.pool, self._performance)
         self._status.modes = describe_modes(self.pool, self._performance)

@@ -64,6 +64,7 @@ class Stream:
         self.mode: Mode | None = None
         self.episode: Episode | None = None
         self.events: list[Event] = []
+        self.latest: tuple[Tick, Forecast | None] | None = None
         self.heard = 0.0
         """When it last had an observation, on the engine's caller's clock."""
         self.pause = 0.0
@@ -180,7 +181,8 @@ class Stream:
         if network is not None:
             network = self._faults.blanked(network)
         bands = self._forecaster.forecast(past, self.mode, network)
-        return forecast_of(self.name, self.tick, context, self.mode, *bands)
+        self.latest = self.tick, forecast_of(self.name, self.tick, context, self.mode, *bands)
+        return self.latest[1]
 
     def announce(
         self,

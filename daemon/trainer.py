@@ -16,12 +16,11 @@ from time import monotonic
 from typing import NamedTuple
 
 from msgode.daemon.compute import one_thread
-from msgode.daemon.jobs import Job, Outcome, work
+from msgode.daemon.jobs import DIED, Job, Outcome, work
 from msgode.model.forgetting import Performance, measure
 from msgode.model.pool import Pool
 from msgode.model.shortlist import Shortlist
 from msgode.model.training import Recipe
-from msgode.model.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +48,8 @@ class Trainer:
         self.jobs: deque[Job] = deque()
         """The first is the one in hand."""
         self.failures = 0
+        self.progress = 0.0
+        """The share of its steps that the job in hand has taken."""
         self.recipe, self._device = recipe, device
         self._worker: tuple[BaseProcess, Connection] | None = None
         self._replies: SimpleQueue[_Reply | None] = SimpleQueue()
@@ -78,7 +79,7 @@ class Trainer:
                 self._retrying = True
                 return None
         self._retrying = False
-        outcome, performance = report or (Outcome(Verdict("the trainer process died twice")), None)
+        outcome, performance = report or (Outcome(DIED), None)
         return Report(self.jobs.popleft(), self._pool, outcome, performance)
 
     def close(self) -> None:
@@ -104,9 +105,10 @@ class Trainer:
         report = None
         with suppress(EOFError, OSError):
             _send(pipe, request)
-            while report is None:
-                report = pipe.recv()
-                self._heard = monotonic()
+            while isinstance(message := pipe.recv(), float):
+                self._heard, self.progress = monotonic(), message
+            report = message
+        self.progress = 0.0
         self._replies.put(report)
 
 
@@ -131,9 +133,9 @@ def _serve(pipe: Connection) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     Thread(target=_follow_parent, daemon=True).start()
 
-    def beat(step: int, _: int) -> None:
+    def beat(step: int, steps: int) -> None:
         if step % 10 == 0:
-            pipe.send(None)
+            pipe.send(step / steps)
 
     with one_thread(), suppress(EOFError, ConnectionError):
         while True:

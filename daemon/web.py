@@ -1,21 +1,33 @@
 """The read-only HTTP endpoints. They read what the loop has published, and never call into it."""
 
+import re
 import socket
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
+from ipaddress import ip_address
 from threading import Thread
 from time import monotonic
+from urllib.parse import parse_qsl
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from msgode.daemon.board import Board
 from msgode.daemon.settings import HttpSettings
 from msgode.streams.records import InputError
 
 STALL_SECONDS = 120.0
 # A restart cures no outage, so it must not come sooner than this.
 STUCK_SECONDS = 600.0
-_TEXT = "text/plain; charset=utf-8"
+_TEXT, _JSON = "text/plain; charset=utf-8", "application/json"
+_PAGE = {
+    "/": ("index.html", "text/html; charset=utf-8"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_LOCAL_HOST = re.compile(r"(localhost|[\d.]+|\[[\da-f:]+])?(:\d+)?", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -38,14 +50,15 @@ class Status:
         return b"it has not been ready for too long\n" * (monotonic() - self.worked >= STUCK_SECONDS)
 
 
-def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry) -> ThreadingHTTPServer:
+def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry, board: Board) -> ThreadingHTTPServer:
     """Start serving in a thread."""
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
-            match self.path.partition("?")[0]:
+            path, _, query = self.path.partition("?")
+            match path:
                 case "/metrics":
                     encode, kind = choose_encoder(self.headers.get("Accept", ""))
                     self._answer(200, encode(registry), kind)
@@ -54,21 +67,35 @@ def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry) -
                 case "/readyz":
                     self._verdict(b"" if status.ready else b"not ready\n")
                 case "/modes":
-                    self._answer(200, status.modes, "application/json")
-                case "/":
-                    self._answer(200, b"msgode serves /metrics, /healthz, /readyz and /modes\n")
+                    self._answer(200, status.modes, _JSON)
+                case "/status":
+                    self._report(dict(parse_qsl(query)))
+                case _ if path in _PAGE:
+                    name, kind = _PAGE[path]
+                    self._answer(200, (files("msgode.daemon") / "page" / name).read_bytes(), kind)
                 case _:
                     self._answer(404, b"not found\n")
+
+        def _report(self, asked: dict[str, str]) -> None:
+            """It holds users' data, which a web site could reach on loopback by pointing a name of its own there."""
+            if private and not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
+                self._answer(403, b"on loopback, the Host header must be localhost or an address\n")
+                return
+            channel = int(number) if re.fullmatch("[0-9]{1,6}", number := asked.get("channel", "")) else 0
+            self._answer(200, board.report(asked.get("search", ""), asked.get("stream", ""), channel), _JSON)
 
         def _verdict(self, complaint: bytes) -> None:
             self._answer(503 if complaint else 200, complaint or b"ok\n")
 
         def _answer(self, code: int, body: bytes, kind: str = _TEXT) -> None:
-            self.send_response(code)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+            with suppress(ConnectionError):
+                self.send_response(code)
+                self.send_header("Content-Type", kind)
+                self.send_header("Content-Length", str(len(body)))
+                self.send_header("Content-Security-Policy", "default-src 'self'; img-src data:")
+                self.send_header("X-Content-Type-Options", "nosniff")
+                self.end_headers()
+                self.wfile.write(body)
 
         def log_message(self, format: str, *args: object) -> None:
             """Probes and scrapes would drown the daemon's own log."""
@@ -81,5 +108,6 @@ def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry) -
     except OSError as error:
         where = f"{settings.host}:{settings.port}"
         raise InputError(f"cannot serve HTTP at {where} (http.host, http.port): {error.strerror}") from None
+    private = ip_address(str(server.server_address[0])).is_loopback
     Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
     return server

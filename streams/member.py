@@ -94,6 +94,13 @@ class Member(AsyncConsumerRebalanceListener):  # type: ignore[misc]
         return self._joined and bool(1000 * self._silence < self.consumer.config["session_timeout_ms"])
 
     @property
+    def lag(self) -> int:
+        """Records behind the partitions' ends, as of their last fetch."""
+        assigned = self.consumer.assignment()
+        behind = [own for own in self.claims.values() if own.behind and own.partition in assigned]
+        return sum(max((self.consumer.highwater(own.partition) or 0) - own.read, 0) for own in behind)
+
+    @property
     def _silence(self) -> float:
         """Without a broker, polls just come back empty. Only the heartbeats show that it is gone."""
         return monotonic() - float(max(self.consumer._coordinator.heartbeat.last_receive, self._assigned_at))

@@ -47,7 +47,7 @@ def soak(broker: Broker, folder: Path, seed: int, minutes: float = MINUTES) -> F
                     sleep(rng.uniform(2, 15))
                     rig.configure(kind, message_timestamp_before_max_ms="3600000")
                 case "junk":
-                    rig.feeder.inject([b"{" + rng.bytes(50) for _ in range(2000)], "not_json", int(rng.integers(4)))
+                    rig.feeder.inject([b"{," + rng.bytes(50) for _ in range(2000)], "not_json", int(rng.integers(4)))
                 case "trainer" if trainer := trainer_of(witness):
                     trainer.send_signal(signal.SIGKILL)
                 case "strangers":

@@ -1,5 +1,6 @@
 """The real programs that benchmarks and tests start, all on loopback."""
 
+import json
 import os
 import re
 import resource
@@ -11,10 +12,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import yaml
 
 ROOT = Path(__file__).parent.parent
 _T = TypeVar("_T")
@@ -115,6 +119,33 @@ def schema_registry() -> Iterator[str]:
             process.wait()
 
 
+@contextmanager
+def prometheus(folder: Path, ports: Sequence[int]) -> Iterator[Callable[[str], list[Any]]]:
+    """A real Prometheus with the shipped settings and alerts, scraping these ports. Gives a way to query it."""
+    shipped, port = ROOT / "deploy/prometheus", free_port()
+    config = yaml.safe_load((shipped / "prometheus.yml").read_text())
+    config["global"]["scrape_interval"], config["rule_files"] = "500ms", [str(shipped / "alerts.yml")]
+    config["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{own}" for own in ports]}]
+    (folder / "prometheus.yml").write_text(json.dumps(config))
+
+    def query(expression: str) -> list[Any]:
+        with suppress(ConnectionError), closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+            connection.request("GET", f"/api/v1/query?{urlencode({'query': expression})}")
+            if (response := connection.getresponse()).status != 503:
+                answer = json.load(response)
+                if answer["status"] != "success":
+                    raise ValueError(f"{expression}: {answer['error']}")
+                return answer["data"]["result"]
+        return []
+
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", f"--web.listen-address=127.0.0.1:{port}"]
+    with subprocess.Popen(["prometheus", *flags], cwd=folder, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield query
+        finally:
+            process.kill()
+
+
 class Daemon:
     """`msgode-daemon` with the shipped settings plus `overrides`, working in `folder`."""
 
@@ -124,12 +155,13 @@ class Daemon:
         *overrides: str,
         program: Sequence[str] | None = None,
         environment: Mapping[str, str] | None = None,
+        config: Path = ROOT / "config.yaml",
     ) -> None:
         self.port = free_port()
         self._log = folder / f"daemon-{self.port}.log"
         settings = [word for setting in (f"http.port={self.port}", *overrides) for word in ("--set", setting)]
         with self._log.open("wb") as log:
-            arguments = [*(program or [command("msgode-daemon")]), "--config", ROOT / "config.yaml", *settings]
+            arguments = [*(program or [command("msgode-daemon")]), "--config", config, *settings]
             variables = {**os.environ, **(environment or {})}
             self.process = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log, env=variables)
 

@@ -10,7 +10,6 @@ from msgode.daemon.engine import Result
 from msgode.daemon.jobs import Ending
 from msgode.daemon.scorecard import COVERED, FORECASTERS, SCORED, Scorecard
 from msgode.model.forgetting import Performance
-from msgode.model.pool import Pool
 from msgode.streams.records import Event, EventKind, Forecast, Irregularity, Reason, Record
 
 MATRIX_ROWS, MATRIX_COLUMNS = 12, 64
@@ -150,16 +149,16 @@ class Metrics:
         for name, total in totals.items():
             self._raise_to(self._counted_elsewhere[name], total)
 
-    def show(self, pool: Pool, performance: Performance) -> None:
+    def show(self, performance: Performance) -> None:
         """A row of the matrix is named by the pool's size, on which replicas agree. It holds the most forgotten."""
-        self._modes.set(len(pool))
+        self._modes.set(size := len(performance.errors))
         self._performance.set(performance.average)
         self.forgetting.set(performance.average_forgetting)
         self._mode_error.rows = {(mode,): error for mode, error in performance.errors.items()}
         self._mode_forgetting.rows = {(mode,): rise for mode, rise in performance.forgetting.items()}
-        kept = {key: error for key, error in self.matrix.rows.items() if 0 < len(pool) - int(key[0]) < MATRIX_ROWS}
+        kept = {key: error for key, error in self.matrix.rows.items() if 0 < size - int(key[0]) < MATRIX_ROWS}
         shown = sorted(performance.errors, key=lambda mode: (-round(performance.forgetting[mode], 6), mode))
-        self.matrix.rows = kept | {(str(len(pool)), mode): performance.errors[mode] for mode in shown[:MATRIX_COLUMNS]}
+        self.matrix.rows = kept | {(str(size), mode): performance.errors[mode] for mode in shown[:MATRIX_COLUMNS]}
 
     def _raise_to(self, counter: Counter, total: float) -> None:
         if (rise := total - self._totals.get(counter, 0)) > 0:

@@ -148,5 +148,5 @@ class Steward:
         return True
 
     def _show(self) -> None:
-        self._metrics.show(self.pool, self._performance)
+        self._metrics.show(self._performance)
         self._status.modes = describe_modes(self.pool, self._performance)

@@ -77,6 +77,8 @@ class Member(AsyncConsumerRebalanceListener):  # type: ignore[misc]
             session_timeout_ms=15_000,
             heartbeat_interval_ms=1000,
         )
+        # While a heartbeat is unanswered, the client's poll would spin and fill the memory with callbacks.
+        self.consumer._coordinator.time_to_next_poll = lambda: 1.0
         self._from_end = cluster.client.get("auto_offset_reset") == "latest"
         self._setup = setup
         self._unsettled = self._committing = self._leaving = False

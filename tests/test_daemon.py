@@ -3,27 +3,20 @@
 import json
 import signal
 import subprocess
-from contextlib import closing, suppress
-from http.client import HTTPConnection
 
 import psutil
 import pytest
 import torch
 
 import msgode
-from benchmarks.processes import Daemon, command, free_port, wait_for
+from benchmarks.faults.modes import trainer_of
+from benchmarks.processes import Daemon, command, prometheus, wait_for
 from tests.conftest import require
 from tests.systems import QUICK, observations, there_and_back, write
 
 CONTRACT = """observations_total forecasts_total rejected_total modes mode_switches_total
 average_performance average_forgetting mode_forgetting"""
 BRISK = ["simulator.systems=[S7]", "simulator.rate=400", "training.min_frames=600"]
-
-
-def trainer_of(daemon):
-    children = psutil.Process(daemon.process.pid).children()
-    with suppress(psutil.Error):
-        return next((child for child in children if "spawn_main" in " ".join(child.cmdline())), None)
 
 
 def test_a_file_is_worked_through_and_its_modes_are_there_at_the_next_start(tmp_path):
@@ -79,25 +72,9 @@ def test_real_prometheus_scrapes_the_endpoints(tmp_path, slow_mode):
         assert all(f"# TYPE msgode_{name} " in text for name in CONTRACT.split())
         subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
 
-        target = {
-            "job_name": "msgode",
-            "scrape_interval": "1s",
-            "static_configs": [{"targets": [f"127.0.0.1:{daemon.port}"]}],
-        }
-        (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [target]}))
-        port = free_port()
-        flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", f"--web.listen-address=127.0.0.1:{port}"]
-
-        def scraped():
-            with suppress(ConnectionError, ValueError), closing(HTTPConnection("127.0.0.1", port)) as connection:
-                connection.request("GET", "/api/v1/query?query=msgode_mode_forgetting")
-                return json.load(connection.getresponse())["data"]["result"]
-
-        with subprocess.Popen(["prometheus", *flags], cwd=tmp_path, stderr=subprocess.DEVNULL) as prometheus:
-            try:
-                assert wait_for(scraped, 60, "a scrape")[0]["metric"]["mode"] == slow_mode.id
-            finally:
-                prometheus.kill()
+        with prometheus(tmp_path, [daemon.port]) as query:
+            scraped = wait_for(lambda: query("msgode_mode_forgetting"), 60, "a scrape")
+            assert scraped[0]["metric"]["mode"] == slow_mode.id
 
 
 def test_a_bad_setting_gives_one_line_and_status_2(tmp_path):

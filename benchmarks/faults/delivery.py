@@ -138,7 +138,9 @@ def broker_away(broker: Broker, folder: Path, seed: int) -> Figures:
         for fault in "killed", "frozen":
             before = Usage.of(daemon)
             broker.kill() if fault == "killed" else broker.process.send_signal(signal.SIGSTOP)
+            (process := psutil.Process(daemon.process.pid)).cpu_percent()
             sleep(OUTAGE_SECONDS)
+            expect((busy := process.cpu_percent()) < 25, f"it took {busy}% of a core to wait")
             expect((daemon.get("/readyz")[0], daemon.get("/healthz")[0]) == (503, 200), "the probes are wrong")
             Usage.of(daemon).expect_like(before, 40)
             broker.start() if fault == "killed" else broker.process.send_signal(signal.SIGCONT)

@@ -1,7 +1,7 @@
 """Seeded streams of numbered frames, and a log of what the broker acknowledged."""
 
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, partial
 from threading import Event, Thread
 from time import monotonic
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from kafka import KafkaProducer
+from kafka.errors import KafkaError
 
 import msgode
 from benchmarks.faults.checker import STEP, Place, Sent
@@ -93,7 +94,8 @@ class Feeder:
 
     def close(self) -> None:
         self._halt.set()
-        self._producer.close(5)
+        with suppress(KafkaError):
+            self._producer.close(5)
 
     def _connect(self, **options: Any) -> Any:
         patient = {"delivery_timeout_ms": 900_000, "max_block_ms": 900_000, "reconnect_backoff_max_ms": 2000}

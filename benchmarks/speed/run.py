@@ -9,7 +9,7 @@ import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.speed import commands, decoding, gpu, kafka, network, scale, selection, training
+from benchmarks.speed import commands, decoding, gpu, kafka, network, scale, scrape, selection, training
 from benchmarks.speed.bench import Bench
 from msgode.daemon.compute import one_thread
 
@@ -28,6 +28,7 @@ PARTS = {
     "kafka": kafka.throughput,
     "latency": kafka.latency,
     "streams": scale.by_streams,
+    "scrape": scrape.measure,
     "context": scale.by_context,
     "gpu": gpu.measure,
 }

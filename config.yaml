@@ -15,6 +15,7 @@ kafka:
     forecasts: msgode.forecasts
     events: msgode.events
     rejected: msgode.rejected
+    modes: msgode.modes # Shared by the replicas
   client: {} # Options for kafka-python, such as sasl_plain_password: "${KAFKA_PASSWORD}"
 
 input: {} # How your own messages map to observations, such as format: influx. See docs/input.md

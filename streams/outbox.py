@@ -38,7 +38,10 @@ class _Delivery:
 
 
 def _producer(cluster: Cluster) -> Any:
-    return connect(cluster, KafkaProducer, acks="all", linger_ms=5, batch_size=900_000, max_block_ms=1000)
+    producer = connect(cluster, KafkaProducer, acks="all", linger_ms=5, batch_size=900_000, max_block_ms=1000)
+    # Its thread waits this many milliseconds, or for news, while a broker is not ready. The library's answer is 0.
+    producer._sender._client.connection_delay = lambda _: 20
+    return producer
 
 
 def _close(producer: Any) -> None:

@@ -69,7 +69,7 @@ def test_every_panel_has_data_and_counts_two_replicas_rightly(broker, tmp_path):
                 wait_for(lambda expression=expression: whole(expression), 30, f"data in {title}: {expression}")
             assert (shown("Modes"), shown("Replicas ready"), sorted(shown("Streams by mode"))) == ([2], [2], [0, 1, 6])
             assert (shown("Mode timeline"), len(shown("Performance matrix"))) == ([1] * 7, 4)
-            assert 0.5 < shown("Skill")[0] < 1
+            wait_for(lambda: 0.5 < shown("Skill")[0] < 1, 60, "the warm-up to stop counting")
             for block in re.findall(r"```promql\n(.*?)```", (ROOT / "docs/metrics.md").read_text(), re.DOTALL):
                 assert whole(block)
             for daemon in daemons:

@@ -53,7 +53,7 @@ def test_every_setting_is_listed_with_its_default():
 
 def test_every_metric_event_and_reason_is_listed():
     families = {family.name for family in Metrics().registry.collect() if family.name.startswith("msgode")}
-    assert {name.removesuffix("_total") for name in re.findall(r"`(msgode_\w+)", page("docs/operating.md"))} == families
+    assert {name.removesuffix("_total") for name in re.findall(r"`(msgode_\w+)", page("docs/metrics.md"))} == families
     assert all(f"| `{name}` |" in page("docs/messages.md") for name in (*EventKind, *Reason))
 
 

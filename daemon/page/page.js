@@ -45,7 +45,7 @@ function drawTiles(status) {
   const jobs = status.training_jobs;
   const tiles = [
     ["Error, last 10 min", figure(forecast), `last value ${figure(last)}, linear ${figure(linear)}`, forecast > 1.05 * last],
-    ["Inside the 90% interval", percent(status.coverage), "of the values since seen", status.coverage !== null && status.coverage < 0.8],
+    ["Inside the 90% interval", percent(status.coverage), "of the values that followed", status.coverage !== null && status.coverage < 0.8],
     ["Modes", modes.size, jobs ? `${jobs} in training, at ${percent(status.training_progress_ratio)}` : "none in training"],
     ["Forgotten", lost || "none", `average forgetting ${status.average_forgetting.toFixed(4)}`, lost],
     ["Streams", status.total, `${status.consumer_lag} records wait`],

@@ -8,7 +8,7 @@ run: $(VENV)/.run
 	@exec $(VENV)/bin/msgode-daemon --config config.yaml
 
 test: $(VENV)/.dev
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.pytest_cache/kernels $(VENV)/bin/pytest --numprocesses 2 --dist loadfile
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.pytest_cache/kernels $(VENV)/bin/pytest --numprocesses 3 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check

@@ -38,6 +38,9 @@ def main() -> int:
                 print(f"{name}: {time.monotonic() - start:.0f} s", flush=True)
                 del waiting[name]
             time.sleep(1)
+        # A wheel must hold the page's files too.
+        missing = [path for path in ("/", "/page.css", "/page.js", "/status") if daemon.get(path)[0] != 200]
+        waiting |= dict.fromkeys(missing, "")
         status = daemon.stop()
         print(daemon.log)
     for name, peak in peaks.items():

@@ -44,8 +44,11 @@ class Board:
         watched = self.watched = {name: own for name, own in self.watched.items() if monotonic() < own.until}
         made = {(own.stream, own.run, own.t): own for own in result.outputs if isinstance(own, Forecast)}
         for name, tick, _ in result.ticks:
-            if name in watched:
-                watched[name].ticks.append((tick, made.get((name, tick.run, tick.t))))
+            if watch := watched.get(name):
+                # A watch that began during this very step has its first tick from it.
+                if watch.ticks and watch.ticks[0][0] is tick:
+                    watch.ticks.clear()
+                watch.ticks.append((tick, made.get((name, tick.run, tick.t))))
 
     def report(self, search: str, stream: str, channel: int) -> bytes:
         """The streams whose names hold `search`, and one channel of `stream`, or else of the first of those."""

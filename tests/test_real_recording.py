@@ -19,7 +19,7 @@ def test_the_activities_get_their_own_modes_in_a_replay_and_through_kafka(broker
     recording, brief = recordings.activities(Path(os.environ["MSGODE_DATA"])), "training.steps=150"
     with ThreadPoolExecutor() as beside:
         replayed = beside.submit(sensors.through_replay, recording, brief)
-        assert 5 <= sensors.live(recording, broker[1], 0, brief)["modes"] <= 7
+        assert 5 <= sensors.live(recording, broker.address, 0, brief)["modes"] <= 7
     figures = replayed.result()
     assert (figures["windows"], figures["online_var"]) == (2500, pytest.approx(0.335, abs=0.001))
     assert 5 <= figures["modes"] <= 7

@@ -11,6 +11,7 @@ from time import monotonic
 
 from benchmarks.faults import data, delivery, group, modes
 from benchmarks.faults.broker import Broker, broker
+from benchmarks.faults.handover import handover
 from benchmarks.faults.scaling import scaling
 from benchmarks.faults.soak import soak
 from msgode.daemon.compute import one_thread
@@ -38,6 +39,7 @@ CASES: dict[str, Callable[[Broker, Path, int], delivery.Figures]] = {
         modes.twins,
         modes.training_apart,
         group.random_kills,
+        handover,
         scaling,
         soak,
     )

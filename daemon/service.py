@@ -7,13 +7,13 @@ from threading import Event as Flag
 from time import monotonic, time
 from typing import TYPE_CHECKING
 
-from msgode.daemon import web
 from msgode.daemon.board import Board
 from msgode.daemon.engine import Engine, Result
 from msgode.daemon.jobs import Job, Outcome
 from msgode.daemon.journal import Journal
 from msgode.daemon.metrics import Metrics
 from msgode.daemon.settings import Settings
+from msgode.daemon.status import Status
 from msgode.daemon.steward import Steward
 from msgode.model.pool import Pool
 from msgode.streams.records import Record
@@ -32,7 +32,7 @@ class Service:
     steward: Steward
 
     def __init__(self, settings: Settings) -> None:
-        self.status, self.metrics = web.Status(), Metrics()
+        self.status, self.metrics = Status(), Metrics()
         self.board = Board(self.metrics)
         self.metrics.ready.set_function(lambda: self.status.ready)
         self._settings = settings

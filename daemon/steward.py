@@ -11,9 +11,9 @@ from msgode.daemon.listing import describe_modes
 from msgode.daemon.live_store import LiveStore
 from msgode.daemon.metrics import Metrics
 from msgode.daemon.settings import Settings
+from msgode.daemon.status import Status
 from msgode.daemon.trainer import Report, Trainer
 from msgode.daemon.twins import Twins
-from msgode.daemon.web import Status
 from msgode.model.forgetting import Performance, measure, probe_error
 from msgode.model.mode import Mode
 from msgode.model.pool import Pool

@@ -3,12 +3,10 @@
 import re
 import socket
 from contextlib import suppress
-from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from ipaddress import ip_address
 from threading import Thread
-from time import monotonic
 from urllib.parse import parse_qsl
 
 from prometheus_client import CollectorRegistry
@@ -16,11 +14,9 @@ from prometheus_client.exposition import choose_encoder
 
 from msgode.daemon.board import Board
 from msgode.daemon.settings import HttpSettings
+from msgode.daemon.status import Status
 from msgode.streams.records import InputError
 
-STALL_SECONDS = 120.0
-# A restart cures no outage, so it must not come sooner than this.
-STUCK_SECONDS = 600.0
 _TEXT, _JSON = "text/plain; charset=utf-8", "application/json"
 _PAGE = {
     "/": ("index.html", "text/html; charset=utf-8"),
@@ -28,26 +24,6 @@ _PAGE = {
     "/page.js": ("page.js", "text/javascript"),
 }
 _LOCAL_HOST = re.compile(r"(localhost|[\d.]+|\[[\da-f:]+])?(:\d+)?", re.IGNORECASE)
-
-
-@dataclass(slots=True)
-class Status:
-    turned: float = field(default_factory=monotonic)
-    """When the loop last went round."""
-    worked: float = field(default_factory=monotonic)
-    """When it last did so while ready."""
-    ready: bool = False
-    modes: bytes = b"[]"
-
-    def turn(self, *, ready: bool) -> None:
-        self.turned, self.ready = monotonic(), ready
-        self.worked = self.turned if ready else self.worked
-
-    @property
-    def ailment(self) -> bytes:
-        if monotonic() - self.turned >= STALL_SECONDS:
-            return b"the loop has stalled\n"
-        return b"it has not been ready for too long\n" * (monotonic() - self.worked >= STUCK_SECONDS)
 
 
 def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry, board: Board) -> ThreadingHTTPServer:

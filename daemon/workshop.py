@@ -12,8 +12,8 @@ from msgode.daemon import orders
 from msgode.daemon.metrics import Metrics
 from msgode.daemon.orders import RESEND_SECONDS, Answer, Order
 from msgode.daemon.packing import unpack
+from msgode.daemon.status import Status
 from msgode.daemon.steward import Steward
-from msgode.daemon.web import Status
 from msgode.model.verdict import Verdict
 from msgode.streams import parcels
 from msgode.streams.cluster import Cluster

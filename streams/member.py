@@ -24,6 +24,8 @@ from msgode.streams.transport import BATCH
 log = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 10.0
+# Seconds, while joining or cut off. The client holds on to a little of each wait until the broker is back.
+_SLOW_POLL = 0.5
 
 
 def _token() -> str:
@@ -124,7 +126,7 @@ class Member(AsyncConsumerRebalanceListener):  # type: ignore[misc]
             self.consumer.resume(*flowing)
             # A join that ends between two polls is thrown away, so no other work may come between them.
             deadline = monotonic() + 2
-            while not (batches := self.consumer.poll(1000 * (timeout if self._joined else 0.25), most)):
+            while not (batches := self.consumer.poll(1000 * (timeout if self.leased else _SLOW_POLL), most)):
                 if self._joined or monotonic() > deadline:
                     break
             claims = [self.claims[partition] for partition in batches]

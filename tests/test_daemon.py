@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -11,6 +12,8 @@ import torch
 import msgode
 from benchmarks.faults.modes import trainer_of
 from benchmarks.processes import Daemon, command, prometheus, wait_for
+from msgode.daemon import status as status_module
+from msgode.daemon.status import Status
 from tests.conftest import require
 from tests.systems import QUICK, observations, there_and_back, write
 
@@ -94,3 +97,15 @@ def test_a_mode_trains_on_the_gpu_while_forecasts_go_on(tmp_path):
         assert daemon.metric("msgode_modes") == 0
         daemon.wait_for(lambda: daemon.metric("msgode_modes") == 1, 240, "a mode")
         assert json.loads(daemon.get("/modes")[1])[0]["device"] == "cuda"
+
+
+def test_health_fails_when_the_loop_stalls_or_is_long_not_ready(monkeypatch):
+    now, status = time.monotonic(), Status()
+    monkeypatch.setattr(status_module, "monotonic", lambda: now)
+    ailments = []
+    for seconds, ready in (500, False), (110, False), (1, True), (130, None):
+        now += seconds
+        if ready is not None:
+            status.turn(ready=ready)
+        ailments.append(status.ailment)
+    assert ailments == [b"", b"it has not been ready for too long\n", b"", b"the loop has stalled\n"]

@@ -142,7 +142,8 @@ def broker_away(broker: Broker, folder: Path, seed: int) -> Figures:
             sleep(OUTAGE_SECONDS)
             expect((busy := process.cpu_percent()) < 25, f"it took {busy}% of a core to wait")
             expect((daemon.get("/readyz")[0], daemon.get("/healthz")[0]) == (503, 200), "the probes are wrong")
-            Usage.of(daemon).expect_like(before, 40)
+            (after := Usage.of(daemon)).expect_like(before, 40)
+            figures[f"MB added, {fault}"] = after.megabytes - before.megabytes
             broker.start() if fault == "killed" else broker.process.send_signal(signal.SIGCONT)
             figures[f"seconds to recover, {fault}"] = round(rig.balanced(daemon, seconds=60) + rig.caught_up(), 1)
         return figures | rig.verify(settled_from=150)

@@ -2,6 +2,7 @@
 
 import re
 import socket
+import sys
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
@@ -18,6 +19,7 @@ from msgode.daemon.status import Status
 from msgode.streams.records import InputError
 
 _TEXT, _JSON = "text/plain; charset=utf-8", "application/json"
+_QUICK_SWITCH, _USUAL_SWITCH = 0.0002, sys.getswitchinterval()
 _PAGE = {
     "/": ("index.html", "text/html; charset=utf-8"),
     "/page.css": ("page.css", "text/css"),
@@ -31,6 +33,14 @@ def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry, b
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
+
+        def handle(self) -> None:
+            # A scrape makes dozens of system calls, and after each it waits this long for a busy loop to yield.
+            sys.setswitchinterval(_QUICK_SWITCH)
+            try:
+                super().handle()
+            finally:
+                sys.setswitchinterval(_USUAL_SWITCH)
 
         def do_GET(self) -> None:
             path, _, query = self.path.partition("?")

@@ -15,7 +15,7 @@ from benchmarks.speed.bench import Bench, Row
 
 def measure(bench: Bench) -> Iterator[Row]:
     """The pool holds copies of one mode. Times are those that a client sees."""
-    for streams, modes in ((10, 1),) if bench.quick else ((100, 1), (10_000, 1), (10_000, 40)):
+    for streams, modes in ((10, 1),) if bench.quick else ((100, 40), (10_000, 1)):
         with tempfile.TemporaryDirectory() as scratch:
             for number in range(modes):
                 msgode.Store(Path(scratch, "state")).save(replace(bench.mode, id=f"m-{number:06x}"))

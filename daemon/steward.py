@@ -14,7 +14,7 @@ from msgode.daemon.settings import Settings
 from msgode.daemon.status import Status
 from msgode.daemon.trainer import Report, Trainer
 from msgode.daemon.twins import Twins
-from msgode.model.forgetting import Performance, measure, probe_error
+from msgode.model.forgetting import Performance, measure
 from msgode.model.mode import Mode
 from msgode.model.pool import Pool
 from msgode.model.shortlist import LARGE_POOL, Shortlist
@@ -139,11 +139,8 @@ class Steward:
         if not self._unmeasured:
             return False
         count = min(len(self._unmeasured), max(_MEASURED // max(len(self.pool), 1), 1))
-        errors, forgetting = dict(self._performance.errors), dict(self._performance.forgetting)
-        for mode in filter(None, [self.pool.get(self._unmeasured.popleft().id) for _ in range(count)]):
-            errors[mode.id] = probe_error(self.pool, mode)
-            forgetting[mode.id] = errors[mode.id] - mode.errors["probes"]
-        self._performance = Performance(errors, forgetting)
+        modes = [self.pool.get(self._unmeasured.popleft().id) for _ in range(count)]
+        self._performance = self._performance.measured(self.pool, [*filter(None, modes)])
         self._show()
         return True
 

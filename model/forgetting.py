@@ -1,5 +1,6 @@
 """Forgetting, measured: one row of the paper's performance matrix, and its averages (section 4.2)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -23,6 +24,12 @@ class Performance:
         errors = {mode.id: self.errors.get(mode.id, mode.errors["probes"]) for mode in pool}
         return Performance(errors, {mode.id: self.forgetting.get(mode.id, 0.0) for mode in pool})
 
+    def measured(self, pool: Pool, modes: Sequence[Mode]) -> "Performance":
+        """With these of the pool's modes measured anew."""
+        errors = {mode.id: probe_error(pool, mode) for mode in modes}
+        rises = {mode.id: errors[mode.id] - mode.errors["probes"] for mode in modes}
+        return Performance(self.errors | errors, self.forgetting | rises)
+
     @property
     def average(self) -> float:
         return fmean(self.errors.values() or [0])
@@ -34,8 +41,7 @@ class Performance:
 
 
 def measure(pool: Pool) -> Performance:
-    errors = {mode.id: probe_error(pool, mode) for mode in pool}
-    return Performance(errors, {mode.id: errors[mode.id] - mode.errors["probes"] for mode in pool})
+    return Performance({}, {}).measured(pool, list(pool))
 
 
 def probe_error(pool: Pool, owner: Mode) -> float:

@@ -12,7 +12,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from benchmarks import forms
 from benchmarks.processes import Daemon, free_port, on_kafka, send, wait_for
-from msgode import load_settings
+from msgode import InputError, load_settings
 from msgode.daemon.cli import main
 from msgode.daemon.endpoints import open_source
 from msgode.streams import wire
@@ -185,6 +185,15 @@ def test_records_delivered_again_after_a_rejoin_are_not_handled_twice(kafka):
         kafka.produce(values[4:])
         wait_for(lambda: reached(5), 60, "the new record")
     assert offsets == list(range(6))
+
+
+def test_a_batch_whose_codec_is_missing_ends_the_daemon_and_is_not_skipped(kafka, monkeypatch):
+    kafka.produce(encoded(oscillators(1, 50)), compression_type="lz4", linger_ms=50)
+    monkeypatch.setattr("kafka.codec.has_lz4", lambda: False)
+    topic = kafka.topics["observations"]
+    settings = [*on_kafka(kafka.address), f"kafka.topics.observations={topic}", f"kafka.group_id={topic}"]
+    with closing(open_source(load_settings(None, settings))) as source, pytest.raises(InputError, match="lz4"):
+        wait_for(lambda: source.poll(0.1, paused=False), 60, "the batch")
 
 
 def test_topics_in_other_forms_give_the_same_forecasts_and_wait_for_their_registry(kafka, registry):

@@ -2,9 +2,9 @@
 
 import json
 import os
+import random
 import re
 import resource
-import secrets
 import shutil
 import socket
 import subprocess
@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
+from itertools import cycle
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -22,6 +23,7 @@ import yaml
 
 ROOT = Path(__file__).parent.parent
 _T = TypeVar("_T")
+_PORTS = cycle(random.SystemRandom().sample(range(12_000, 32_000, 2), 10_000))
 
 
 def command(name: str) -> str:
@@ -54,7 +56,7 @@ def free_port() -> int:
     """A port that is free, as is the next one. Both are below those that the system gives to outgoing connections."""
     while True:
         with socket.socket() as first, socket.socket() as second:
-            port = 2 * (6000 + secrets.randbelow(10_000))
+            port = next(_PORTS)
             try:
                 first.bind(("127.0.0.1", port))
                 second.bind(("127.0.0.1", port + 1))

@@ -65,8 +65,8 @@ def zombies(broker: Broker, folder: Path, seed: int) -> Figures:
     settings = FROZEN, BRIEF_SESSION, "kafka.client.max_poll_interval_ms=8000"
     with Rig(broker, folder, seed, partitions=2) as rig:
         rig.feeder.start(30)
-        sleeper, other = rig.start(*settings, sabotage="stall", modes=[known_mode()]), rig.start(*settings)
-        rig.balanced(sleeper, other)
+        rig.balanced(sleeper := rig.start(*settings, sabotage="stall", modes=[known_mode()]))
+        rig.balanced(sleeper, other := rig.start(*settings))
         rig.caught_up()
         with frozen(psutil.Process(sleeper.process.pid)):
             rig.balanced(other)
@@ -94,7 +94,7 @@ def zombies(broker: Broker, folder: Path, seed: int) -> Figures:
         expect(fenced.process.wait(60) == 2 and "group_instance_id" in fenced.log, "the fenced replica did not end")
         rig.balanced(successor)
         rig.feeder.send(40)
-        return {"published after the freeze": late} | rig.verify(settled_from=400)
+        return {"published after the freeze": late} | rig.verify(settled_from=130)
 
 
 def random_kills(broker: Broker, folder: Path, seed: int, kills: int = 20) -> Figures:

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from ipaddress import ip_address
 from threading import Thread
+from typing import Any
 from urllib.parse import parse_qsl
 
 from prometheus_client import CollectorRegistry
@@ -19,7 +20,7 @@ from msgode.daemon.status import Status
 from msgode.streams.records import InputError
 
 _TEXT, _JSON = "text/plain; charset=utf-8", "application/json"
-_QUICK_SWITCH, _USUAL_SWITCH = 0.0002, sys.getswitchinterval()
+_QUICK_SWITCH, _USUAL_SWITCH = 0.00005, sys.getswitchinterval()
 _PAGE = {
     "/": ("index.html", "text/html; charset=utf-8"),
     "/page.css": ("page.css", "text/css"),
@@ -33,14 +34,6 @@ def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry, b
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
-
-        def handle(self) -> None:
-            # A scrape makes dozens of system calls, and after each it waits this long for a busy loop to yield.
-            sys.setswitchinterval(_QUICK_SWITCH)
-            try:
-                super().handle()
-            finally:
-                sys.setswitchinterval(_USUAL_SWITCH)
 
         def do_GET(self) -> None:
             path, _, query = self.path.partition("?")
@@ -88,6 +81,15 @@ def serve(settings: HttpSettings, status: Status, registry: CollectorRegistry, b
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+
+        def get_request(self) -> Any:
+            # A scrape makes dozens of system calls, and after each it waits this long for a busy loop to yield.
+            sys.setswitchinterval(_QUICK_SWITCH)
+            return super().get_request()
+
+        def close_request(self, request: Any) -> None:
+            sys.setswitchinterval(_USUAL_SWITCH)
+            super().close_request(request)
 
     try:
         server = Server((settings.host, settings.port), Handler)

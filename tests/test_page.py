@@ -44,8 +44,10 @@ def test_it_shows_streams_modes_forecasts_and_the_matrix_with_names_as_text(brok
         page.goto(address)
         expect(page.locator("#plot")).to_contain_text("No forecast has been made yet")
 
-        rig.feeder.start(60)
+        rig.feeder.send(20)
         rows = page.locator("#streams tr")
+        expect(rows).to_contain_text(["none yet"] * 2)
+        rig.feeder.start(60)
         expect(rows).to_contain_text(["<b>slow</b>"] * 2)
         rig.feeder.speed = 3
         expect(rows).to_contain_text(["speed-3"] * 2)
